@@ -1,0 +1,189 @@
+"""The ``xdiff`` command's arguments.
+
+This stands outside the package because importing xdiff imports xarray, and ``--help`` should not
+wait for that. ``xdiff/_cli`` does the work.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+VERSION = "0.1.0"
+
+_EXAMPLES = """examples:
+  xdiff fit paths.nc -o fit.nc --plot fit.png
+  xdiff fit sst_*.nc --var sst --sel lat=-5:5 --by time.season --time-unit month -o fit.nc
+  xdiff fit forecast.nc --time-dim lead --path-dim start member --method ridge
+  xdiff summary fit.nc
+  xdiff simulate fit.nc --n-paths 100 --n-steps 500 --rng 0 -o paths.nc"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            epilog=_EXAMPLES,
+            allow_abbrev=False,
+            **settings,
+        )
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"xdiff: error: {message} (see {self.prog} --help)\n")
+
+
+def _switch(text: str) -> bool | str:
+    meanings: dict[str, bool | str] = {
+        "true": True,
+        "yes": True,
+        "false": False,
+        "no": False,
+        "auto": "auto",
+    }
+    if text.lower() not in meanings:
+        raise argparse.ArgumentTypeError(f"expected true, false or auto, got {text!r}")
+    return meanings[text.lower()]
+
+
+def _length(text: str) -> float | str:
+    """A number, a fraction such as 1/252, or else a duration such as 6h."""
+    top, _, bottom = text.partition("/")
+    try:
+        return float(top) / float(bottom or 1)
+    except (ValueError, ZeroDivisionError):
+        return text
+
+
+def _add_fit(fit: argparse.ArgumentParser) -> None:
+    fit.add_argument(
+        "files",
+        nargs="+",
+        metavar="FILE",
+        help="NetCDF files or a Zarr store; several are combined by their coordinates",
+    )
+    fit.add_argument("--var", metavar="NAME", help="the variable, if there are several")
+    fit.add_argument("-o", "--output", metavar="FILE", help="save the fit as NetCDF")
+    fit.add_argument("--plot", metavar="FILE", help="save a plot (.png, .pdf, .svg)")
+    fit.add_argument("--scheduler", metavar="ADDRESS", help="run on this dask.distributed cluster")
+    for flag, what in (("--sel", "label (the nearest, for numbers)"), ("--isel", "position")):
+        fit.add_argument(
+            flag,
+            action="append",
+            default=[],
+            metavar="DIM=A[:B]",
+            help=f"select by {what}; repeatable",
+        )
+
+    group = fit.add_argument_group("the data")
+    group.add_argument("--time-dim", metavar="DIM", help="the dimension along which a path runs")
+    group.add_argument(
+        "--path-dim",
+        nargs="*",
+        action="extend",
+        metavar="DIM",
+        help="dimensions to pool as copies of one process",
+    )
+    group.add_argument("--dt", type=_length, help="the length of each step, such as 0.01 or 1/252")
+    group.add_argument(
+        "--time-unit", metavar="UNIT", help="rates are per this unit: second ... day, month, year"
+    )
+    group.add_argument(
+        "--max-gap",
+        type=_length,
+        metavar="LENGTH",
+        help="leave out longer steps: a number, or a duration such as 6h",
+    )
+    group.add_argument(
+        "--by", metavar="NAME", help="fit each group: time.season, a coordinate or a variable"
+    )
+    for name, what in (
+        ("jumps", "jumps"),
+        ("noise", "measurement noise"),
+        ("averaged", "values that are means over each step"),
+    ):
+        group.add_argument(
+            f"--{name}",
+            type=_switch,
+            nargs="?",
+            const=True,
+            default="auto",
+            metavar="true|false|auto",
+            help=f"allow for {what} (default: auto)",
+        )
+
+    group = fit.add_argument_group("the estimator")
+    group.add_argument(
+        "--method", default="likelihood", help="likelihood (default), ridge, projection or kernel"
+    )
+    group.add_argument(
+        "--basis",
+        default="bspline",
+        help="bspline (default), fourier, hermite, laguerre, legendre or piecewise",
+    )
+    group.add_argument("--K", "-K", type=int, nargs="+", help="one size, or candidates")
+    group.add_argument(
+        "--interval", nargs="+", metavar="END", help="A B; for ridge also growing or real"
+    )
+    group.add_argument(
+        "--x", nargs="+", metavar="X", help="where to report: a count, the states, or quantiles"
+    )
+    group.add_argument("--degree", type=int, help="of the splines or piecewise polynomials")
+    group.add_argument("--kappa", type=float, help="ridge, projection: the penalty's constant")
+    group.add_argument("--L", type=float, help="ridge: the bound on the coefficients")
+    group.add_argument("--penalty", help="ridge: compact, growing, real or one_path")
+    group.add_argument("--bandwidth", type=float, help="kernel: the bandwidth")
+    group.add_argument(
+        "--standardize",
+        action=argparse.BooleanOptionalAction,
+        help="ridge, projection: rescale the data first (default)",
+    )
+    group.add_argument(
+        "--finite-step",
+        action=argparse.BooleanOptionalAction,
+        help="likelihood: correct for the finite step (default)",
+    )
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="xdiff", description="Learn a stochastic differential equation from sampled paths."
+    )
+    parser.add_argument("--version", action="version", version=f"xdiff {VERSION}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    _add_fit(commands.add_parser("fit", help="fit a diffusion and print its summary"))
+
+    summary = commands.add_parser("summary", help="print the summary of a saved fit")
+    summary.add_argument("file", metavar="FIT")
+    summary.add_argument("--format", choices=["text", "html", "latex"], default="text")
+    summary.add_argument("--plot", metavar="FILE", help="save a plot")
+
+    simulate = commands.add_parser("simulate", help="draw paths from a saved fit")
+    simulate.add_argument("file", metavar="FIT")
+    simulate.add_argument(
+        "-o", "--output", metavar="FILE", required=True, help="save the paths as NetCDF"
+    )
+    simulate.add_argument("--n-paths", type=int, default=100, help="default: 100")
+    simulate.add_argument("--n-steps", type=int, default=1000, help="default: 1000")
+    simulate.add_argument("--dt", type=float, help="default: the step of the data")
+    simulate.add_argument("--x0", type=float, help="default: drawn from the observed states")
+    simulate.add_argument(
+        "--rng", "--seed", type=int, help="a seed, for paths that can be repeated"
+    )
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        from xdiff._cli.commands import run
+
+        run(arguments)
+    except KeyboardInterrupt:
+        print("xdiff: interrupted", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # The reader, such as head, has seen enough.
+        return 0
+    except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
+        print("xdiff: error:", *str(error).split(), file=sys.stderr)
+        return 1
+    return 0

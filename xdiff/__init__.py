@@ -1,0 +1,38 @@
+"""Learn a stochastic differential equation from sampled paths held in xarray.
+
+Importing xdiff registers ``DataArray.diffusion``, with ``fit``, ``fit_sigma2`` and ``fit_drift``.
+"""
+
+from _xdiff_command import VERSION as __version__
+from xdiff._accessor import DiffusionAccessor
+from xdiff._bases import Basis, BSpline, Fourier, Hermite, Laguerre, Legendre, Piecewise
+from xdiff._errors import ModelWarning, Status
+from xdiff._fit import fit
+from xdiff._methods.settings import Kernel, Likelihood, Projection, Ridge
+from xdiff._paths.ragged import unpack_ragged
+from xdiff._results.results import DiffusionResults, open_results
+from xdiff._simulate import Jumps, simulate
+
+__all__ = [
+    "BSpline",
+    "Basis",
+    "DiffusionAccessor",
+    "DiffusionResults",
+    "Fourier",
+    "Hermite",
+    "Jumps",
+    "Kernel",
+    "Laguerre",
+    "Legendre",
+    "Likelihood",
+    "ModelWarning",
+    "Piecewise",
+    "Projection",
+    "Ridge",
+    "Status",
+    "__version__",
+    "fit",
+    "open_results",
+    "simulate",
+    "unpack_ragged",
+]

@@ -1,0 +1,40 @@
+"""What can go wrong with a fit: the warning class, and the status of each cell."""
+
+from enum import IntEnum
+
+FEWEST_INCREMENTS = 10
+
+
+class ModelWarning(UserWarning):
+    """The data contradict the model. The message says how, and what to try."""
+
+
+class Status(IntEnum):
+    """Values of the ``status`` flag. Every cell from ``NO_DATA`` on is NaN."""
+
+    OK = 0
+    BARELY_ON_X = 1
+    NO_DATA = 2
+    TOO_FEW_DATA = 3
+    CONSTANT = 4
+    INFINITE_VALUES = 5
+    UNDECLARED_SENTINEL = 6
+    NO_DATA_IN_INTERVAL = 7
+    UNSUITABLE_SETTINGS = 8
+
+
+CAUSES = {
+    Status.NO_DATA: "There are no data: every value is missing. Check the variable and the "
+    "selection.",
+    Status.TOO_FEW_DATA: f"Too few data: a fit needs at least {FEWEST_INCREMENTS} increments. "
+    "Pool paths with path_dim=, or raise max_gap= if steps were left out as gaps.",
+    Status.CONSTANT: "The series is constant, so it has no dynamics to fit. Check the variable "
+    "and the selection.",
+    Status.INFINITE_VALUES: "The data hold infinite values. Mask them with "
+    "paths.where(np.isfinite(paths)).",
+    Status.UNDECLARED_SENTINEL: "The value {value:g} lies far from all others and looks like an "
+    "undeclared missing-value sentinel. Mask it with paths.where(paths != {value:g}), or "
+    "declare it as the file's _FillValue.",
+    Status.NO_DATA_IN_INTERVAL: "The interval holds no data, or too few to fit. Widen it, or "
+    "leave interval= out to use the range of the data.",
+}

@@ -1,0 +1,96 @@
+"""The one home of numba's flags.
+
+Compiled code is serial and releases the GIL; threads and dask supply the parallelism. It is
+written as plain loops, because array expressions multiply numba's compile time.
+"""
+
+import sys
+import zlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+from llvmlite import ir
+from numba.core import event
+from numba.extending import intrinsic
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# NaN and infinity keep their meaning; only the order of sums and products is free.
+_FLAGS = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"contract", "reassoc", "nsz"},
+    "no_cfunc_wrapper": True,
+}
+
+
+@cache
+def _stamp(module: str) -> int:
+    """Checksum of a module's source and of the xdiff modules whose names it imports."""
+    stamp = zlib.crc32(Path(str(sys.modules[module].__file__)).read_bytes())
+    used = {
+        getattr(value, "__module__", None) or getattr(value, "__name__", "")
+        for value in vars(sys.modules[module]).values()
+    }
+    for name in sorted(used - {module, __name__}):
+        if name.startswith("xdiff."):
+            stamp = zlib.crc32(str(_stamp(name)).encode(), stamp)
+    return stamp
+
+
+def kernel(function: F) -> F:
+    """Compile a function that Python calls, and keep the machine code on disk."""
+    # numba checks only the kernel's own file for changes, not the helpers compiled into it.
+    function.__qualname__ += f"_{_stamp(function.__module__):08x}"
+    try:
+        return numba.njit(cache=True, **_FLAGS)(function)
+    except RuntimeError:  # Neither the install nor the user's cache folder is writable.
+        return numba.njit(**_FLAGS)(function)
+
+
+def helper(function: F) -> F:
+    """Compile a function that only compiled code calls."""
+    return numba.njit(no_cpython_wrapper=True, **_FLAGS)(function)
+
+
+@intrinsic
+def add_row(context: Any, sums: Any, row: Any, factor: Any, terms: Any) -> Any:
+    """``sums[row, :] += factor * terms`` as one vector operation; numba leaves it scalar."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        array, index, scale, values = arguments
+        vector = ir.VectorType(ir.DoubleType(), len(terms))
+        lanes = scales = ir.Constant(vector, ir.Undefined)
+        for k in range(len(terms)):
+            lane = ir.Constant(ir.IntType(32), k)
+            lanes = builder.insert_element(lanes, builder.extract_value(values, k), lane)
+            scales = builder.insert_element(scales, scale, lane)
+        data = context.make_array(sums)(context, builder, array).data
+        offset = builder.mul(index, ir.Constant(index.type, len(terms)))
+        address = builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
+        product = builder.fmul(scales, lanes, flags=["contract"])
+        total = builder.fadd(builder.load(address, align=8), product, flags=["contract"])
+        builder.store(total, address, align=8)
+
+    return numba.void(sums, numba.intp, numba.float64, terms), generate
+
+
+class _Notice(event.Listener):
+    """Tells a person at a terminal, once, why the first call is slow."""
+
+    said = False
+
+    def on_start(self, happening: Any) -> None:
+        ours = happening.data["dispatcher"].py_func.__module__.startswith("xdiff.")
+        if ours and not self.said and sys.stderr is not None and sys.stderr.isatty():
+            self.said = True
+            print("xdiff: compiling for this machine; later runs skip this.", file=sys.stderr)
+
+    def on_end(self, happening: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())

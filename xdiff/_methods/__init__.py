@@ -1,0 +1,1 @@
+"""Sums to coefficients, on bases. Plain NumPy and numba, with no xarray."""

@@ -1,0 +1,1 @@
+"""The default method: a quasi-likelihood, averaged over priors and links by their evidence."""

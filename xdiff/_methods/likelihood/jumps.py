@@ -1,0 +1,140 @@
+"""Jumps: the test for them, and an estimate of those too small to be seen one by one.
+
+The pass counts large increments by size in each zone of the state axis. A jump of the given
+chance, from one of a few families of sizes, with a scale that drifts from zone to zone, is fitted
+to those counts. The posterior says how many jumps, and how much variance, lie below the cut.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from xdiff._methods.likelihood.observation import ramp
+from xdiff._moments import layout as L
+from xdiff._types import Array
+
+_CUT = 4.0
+#: Root mean square sizes, in standard deviations of the diffusion.
+_SCALES = np.geomspace(2.2, 150, 56)
+#: All jumps over the detected ones.
+_RATIOS = np.geomspace(0.85, 4.5, 36)
+#: The fit stops getting sharper here: no family is exact, and its grids are not finer.
+_ENOUGH = 3000
+
+
+class _Families(NamedTuple):
+    log_prior: Array
+    mean: Array
+    #: Per family and scale: the chance of each size bin, and E[z²; |z| < cut].
+    chance: Array
+    inside: Array
+    #: The chance of each size bin without a jump.
+    background: Array
+
+
+@cache
+def _families() -> _Families:
+    level = (np.arange(300) + 0.5) / 300
+    normal, exponential = special.ndtri(level), -np.log1p(-level)
+    two_sided = np.sign(level - 0.5) * -np.log1p(-np.abs(2 * level - 1))
+    fixed = np.sign(level - 0.5) * (1 + 0.15 * special.ndtri(np.abs(2 * level - 1)))
+    lopsided = [
+        exponential,
+        special.ndtri((1 + level) / 2),
+        1 + 0.4 * normal,
+        1 + 0.12 * normal,
+        0.5 + normal,
+    ]
+    sizes = np.array([normal, two_sided, level - 0.5, fixed, *lopsided, *np.negative(lopsided)])
+    sizes /= np.sqrt(np.mean(sizes**2, axis=1, keepdims=True))
+    prior = np.array([6, 4, 1, 1] + [1] * 2 * len(lopsided), float)
+
+    edges = np.append(_CUT * L.SIZE_RATIO ** np.arange(L.SIZES), np.inf)
+    jump = sizes[:, None] * _SCALES[:, None]
+
+    def binned(centre: Array) -> Array:
+        tails = [special.ndtr(sign * centre[..., None] - edges).mean(-2) for sign in (-1, 1)]
+        return np.concatenate([-np.diff(tail) for tail in tails], axis=-1)
+
+    low, high = -_CUT - jump, _CUT - jump
+    density = np.exp(-(np.array([low, high]) ** 2) / 2) / np.sqrt(2 * np.pi)
+    inside = (1 + jump**2) * (special.ndtr(high) - special.ndtr(low))
+    inside += (low + 2 * jump) * density[0] - (high + 2 * jump) * density[1]
+    return _Families(
+        np.log(prior), sizes.mean(1), binned(jump), inside.mean(-1), binned(np.zeros(1))
+    )
+
+
+def find_jumps(
+    observed: Array, screens: Array, sums: Array, totals: Array, tables: Array, jumps: bool | str
+) -> None:
+    """Fill in the fields of ``observed`` that depend on jumps."""
+    counts = sums[..., L.COUNT].sum(-2)
+    tiers = counts.sum(-1)
+    n = np.maximum(tiers.sum(-1), 1)
+    # Errors in the rough fit let through far more than a normal tail would.
+    clear = special.pdtrc(totals[..., L.CLEAR] - 1, 0.06 + 2e-5 * n)
+    huge = special.pdtrc(totals[..., L.CLEAR_HUGE] - 1, 0.01 + 1e-7 * n)
+    pvalue = np.fmin(2 * np.fmin(clear, huge), 1.0)
+    weight = np.full(n.shape, float(jumps is True)) * (tiers[..., L.LARGE :].sum(-1) > 0)
+    if jumps == "auto":
+        weight = ramp(-np.log10(pvalue + 1e-300), 2, 3.5) * ramp(
+            totals[..., L.CLEAR_Z2] / n, 0.003, 0.01
+        )
+    observed["jumps"], observed["jump_pvalue"] = weight, pvalue
+    observed["keep_huge"] = (jumps is False) & (tiers[..., L.HUGE] > 2)
+    observed["hidden"] = observed["boost"] = 1
+    for at in map(tuple, np.argwhere(weight > 0)):
+        exposure = np.bincount(tables[at][:, L.ZONE].astype(int), counts[at].sum(0), L.ZONES)
+        histogram = totals[at][L.HISTOGRAM :].reshape(L.ZONES, -1)
+        ratio, hidden, boost, mean = _extrapolate(histogram, exposure)
+        # Where the tails are fat anyway, only the jumps that stand out are counted.
+        sure = weight[at] * (1 - screens[at]["doubt"]) * (1 - screens[at]["trust"])
+        record = observed[at]
+        record["hidden"], record["boost"], record["jump_mean"] = hidden**sure, boost**sure, mean
+        record["jump_chance"] = weight[at] * histogram.sum() / n[at] * ratio**sure
+    observed["dispersion"] = (
+        weight * screens["dispersion"] + (1 - weight) * screens["dispersion_all"]
+    )
+
+
+def _extrapolate(histogram: Array, exposure: Array) -> tuple[float, Array, Array, float]:
+    """All jumps over the large increments; the fields ``hidden`` and ``boost``; the mean size."""
+    families = _families()
+    seen = np.maximum(histogram - exposure[:, None] * families.background, 0.1 * histogram)
+    chance = _RATIOS * seen.sum() / exposure.sum()
+    heat = min(1.0, _ENOUGH / seen.sum())
+    visible = families.chance.sum(-1)
+    # Axes: zone, family, chance, scale.
+    fit = np.einsum("zb,fsb->zfs", seen, np.log(families.chance + 1e-5))[:, :, None]
+    rate = chance[:, None] * visible[:, None]
+    log_like = heat * (
+        fit
+        + seen.sum(1)[:, None, None, None] * np.log(chance)[:, None]
+        - exposure[:, None, None, None] * rate
+    )
+    peak = log_like.max(-1, keepdims=True)
+    like = np.exp(np.maximum(log_like - peak, -100))
+
+    apart = np.log(_SCALES[:, None] / _SCALES)
+    move = np.exp(-((apart / 0.08) ** 2) / 2) + 0.3 * np.exp(-np.abs(apart) / 0.25)
+    move /= move.sum(0).max()
+    forward, backward = np.ones_like(like), np.ones_like(like)
+    for zone in range(1, L.ZONES):
+        forward[zone] = np.einsum("fps,st->fpt", forward[zone - 1] * like[zone - 1], move)
+        backward[-zone - 1] = np.einsum("fps,st->fpt", backward[-zone] * like[-zone], move)
+    level = peak.sum(0) + families.log_prior[:, None, None] - np.log(_RATIOS)[:, None]
+    joint = forward * like * backward * np.exp(level - level.max())
+    joint /= joint.sum((1, 2, 3), keepdims=True)
+
+    p = float(np.exp(joint[0].sum((0, 2)) @ np.log(chance)))
+    p = min(p, 0.5)
+    by_size = joint.sum(2)
+    inside, share = (by_size * families.inside).sum((1, 2)), (by_size * visible).sum((1, 2))
+    outside = (by_size * (1 + _SCALES**2 - families.inside) / _SCALES**2).sum((1, 2))
+    hidden = ((1 - p) * 0.9989 + p * inside) / (1 - p * share)
+    purity = seen.sum() / histogram.sum()
+    mean = float(by_size[0].sum(1) @ families.mean)
+    return p * exposure.sum() / histogram.sum(), hidden, purity**0.3 / outside, mean

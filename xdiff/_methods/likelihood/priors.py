@@ -1,0 +1,156 @@
+"""The priors on a curve. Each is a few features, with independent normal weights.
+
+A prior's features are rows of spline coefficients, scaled to unit variance over the data, so one
+grid of amplitudes serves them all.
+"""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from xdiff._jit import helper
+from xdiff._methods.likelihood.algebra import product
+from xdiff._types import Array
+
+_WARPED, _PLAIN = 0, 1
+_GAUSSIAN, _MATERN = 0, 1
+#: (kernel, axis, length scale as a share of the range, prior probability)
+_SMOOTH = (
+    (_GAUSSIAN, _PLAIN, 0.8, 0.03),
+    (_GAUSSIAN, _PLAIN, 0.35, 0.03),
+    (_GAUSSIAN, _WARPED, 0.5, 0.03),
+    (_GAUSSIAN, _WARPED, 0.24, 0.03),
+    (_GAUSSIAN, _WARPED, 0.15, 0.03),
+    (_GAUSSIAN, _WARPED, 0.095, 0.02),
+    (_GAUSSIAN, _WARPED, 0.06, 0.02),
+    (_GAUSSIAN, _WARPED, 0.04, 0.01),
+    (_MATERN, _WARPED, 1.5, 0.03),
+    (_MATERN, _WARPED, 0.45, 0.03),
+    (_MATERN, _WARPED, 0.18, 0.02),
+    (_MATERN, _WARPED, 0.07, 0.01),
+)
+#: (axis, degree, prior probability)
+_POLYNOMIAL = (
+    (_PLAIN, 1, 0.12),
+    (_PLAIN, 2, 0.12),
+    (_PLAIN, 3, 0.05),
+    (_PLAIN, 4, 0.02),
+    (_WARPED, 1, 0.03),
+    (_WARPED, 2, 0.03),
+)
+_NOTHING = 0.35
+_POINTS = 513
+
+
+class Catalogue(NamedTuple):
+    """Eigenfunctions of the smooth kernels on an even grid over [0, 1], and who owns which rows."""
+
+    rows: Array
+    starts: Array
+
+
+class Priors(NamedTuple):
+    #: Features that every prior has, with a wide fixed variance: a constant, or a line.
+    base: Array
+    features: Array
+    #: Prior k owns features[starts[k]:starts[k + 1]].
+    starts: Array
+    log_prior: Array
+
+
+@cache
+def catalogue() -> Catalogue:
+    nodes, grid = np.linspace(0, 1, 80), np.linspace(0, 1, _POINTS)
+    blocks = []
+    for kind, _, length, _ in _SMOOTH:
+
+        def kernel(points: Array, kind: int = kind, length: float = length) -> Array:
+            r = np.abs(points[:, None] - nodes) / length
+            if kind == _GAUSSIAN:
+                return np.exp(-r * r / 2)
+            return (1 + 5**0.5 * r + 5 / 3 * r * r) * np.exp(-(5**0.5) * r)
+
+        values, vectors = np.linalg.eigh(kernel(nodes))
+        rank = np.count_nonzero(values > 1e-7 * values[-2])
+        modes = vectors[:, : -rank - 1 : -1] / np.sqrt(values[: -rank - 1 : -1])
+        blocks.append(np.einsum("gn,nr->rg", kernel(grid), modes))
+    return Catalogue(np.concatenate(blocks), np.cumsum([0, *map(len, blocks)]))
+
+
+@helper
+def _orthogonalise(row: Array, others: Array, mass: Array) -> float:
+    """Remove from ``row`` its parts along orthonormal ``others``; return its mean square."""
+    for k in range(others.shape[0]):
+        along = 0.0
+        for j in range(mass.size):
+            along += mass[j] * row[j] * others[k, j]
+        for j in range(mass.size):
+            row[j] -= along * others[k, j]
+    square = 1e-300
+    for j in range(mass.size):
+        square += mass[j] * row[j] ** 2
+    return square
+
+
+@helper
+def _polynomials(u: Array, mass: Array) -> Array:
+    """Polynomials of degree 0 to 4, orthonormal over the data."""
+    rows = np.empty((5, u.size))
+    for degree in range(5):
+        for j in range(u.size):
+            rows[degree, j] = rows[degree - 1, j] * u[j] if degree else 1.0
+        scale = 1 / math.sqrt(_orthogonalise(rows[degree], rows[:degree], mass))
+        for j in range(u.size):
+            rows[degree, j] *= scale
+    return rows
+
+
+@helper
+def make_priors(
+    known: Catalogue, axes: Array, mass: Array, interpolate: Array, fixed: int
+) -> Priors:
+    """The priors of one curve, whose polynomials below degree ``fixed`` are free.
+
+    ``axes`` holds the warped and the plain position in [0, 1] of each spline's Greville point,
+    ``mass`` the share of the data there, and ``interpolate`` maps values there to coefficients.
+    """
+    size = mass.size
+    powers = (_polynomials(axes[_WARPED], mass), _polynomials(axes[_PLAIN], mass))
+    base = powers[_PLAIN][:fixed]
+    most = len(_POLYNOMIAL) + len(_SMOOTH) + 1
+    rows = np.empty((most * size, size))
+    starts, log_prior = np.zeros(most + 1, np.int64), np.empty(most)
+    log_prior[0], count = math.log(_NOTHING), 1
+    for k in range(most - 1):
+        first = last = starts[count]
+        if k < len(_POLYNOMIAL):
+            axis, degree, chance = _POLYNOMIAL[k]
+            for d in range(fixed, degree + 1):
+                for j in range(size):
+                    rows[last, j] = powers[axis][d, j]
+                last += 1
+        else:
+            k -= len(_POLYNOMIAL)
+            _, axis, length, chance = _SMOOTH[k]
+            rank = min(known.starts[k + 1] - known.starts[k], size, int(10 + 2.5 / length))
+            for r in range(rank if length * size > 0.75 else 0):
+                table = known.rows[known.starts[k] + r]
+                for j in range(size):
+                    place = axes[axis, j] * (_POINTS - 1)
+                    i = min(int(place), _POINTS - 2)
+                    rows[last, j] = table[i] + (place - i) * (table[i + 1] - table[i])
+                last += 1
+        if last > first:
+            variance = 0.0
+            for r in range(first, last):
+                variance += _orthogonalise(rows[r], base, mass)
+            scale = 1 / math.sqrt(variance)
+            for r in range(first, last):
+                for j in range(size):
+                    rows[r, j] *= scale
+            log_prior[count], starts[count + 1] = math.log(chance), last
+            count += 1
+    features = product(rows[: starts[count]], interpolate)
+    return Priors(product(base, interpolate), features, starts[: count + 1], log_prior[:count])

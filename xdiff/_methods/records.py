@@ -1,0 +1,122 @@
+"""The record of one fit: what every method fills in, and all that the results are made from.
+
+The fields are also the variables of a saved fit, and ``docs/file-format.md`` describes them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from xdiff._errors import FEWEST_INCREMENTS, Status
+from xdiff._moments import layout as L
+from xdiff._moments.sums import Sums
+from xdiff._moments.survey import Survey
+from xdiff._types import Array
+
+BINS = 32
+TESTS = (
+    "autocorrelation",
+    "smoothness",
+    "volatility_clustering",
+    "normality",
+    "ties",
+    "seasonality",
+    "trend",
+    "memory",
+)
+
+
+class Field(NamedTuple):
+    long_name: str
+    dims: tuple[str, ...] = ()
+    #: Powers of the state's unit and of the time unit; None where they depend on the basis.
+    units: tuple[int, int] | None = (0, 0)
+    dtype: str = "f8"
+
+
+STATE, RATE = (1, 0), {"sigma2": (2, -1), "drift": (1, -1)}
+LONG_NAMES = {"sigma2": "squared diffusion coefficient", "drift": "drift"}
+
+COMMON = {
+    "status": Field("status of the fit", dtype="i1"),
+    "nobs": Field("increments used", dtype="i8"),
+    "n_paths": Field("paths with data", dtype="i8"),
+    "n_absent": Field("absent values", dtype="i8"),
+    "n_gaps": Field("increments left out as gaps", dtype="i8"),
+    "n_wild": Field("increments set aside as wild", dtype="i8"),
+    "sentinel": Field("undeclared sentinel found", units=STATE),
+    "dt": Field("mean step", units=(0, 1)),
+    "trading_days": Field("whether time runs on trading days", dtype="i1"),
+    "interval": Field("interval of the fit", ("end",), STATE),
+    "support": Field("interval on which the expansions hold", ("end",), STATE),
+    "data_range": Field("range of the data", ("end",), STATE),
+    "origin": Field("state at zero on the basis' reference domain", units=STATE),
+    "scale": Field("unit of the basis' reference domain", units=STATE),
+    "bin_edges": Field("edges of the bins of the state", ("edge",), STATE),
+    "bin_count": Field("increments per bin", ("bin",)),
+    "bin_sigma2": Field("mean of the squared increment over its step", ("bin",), RATE["sigma2"]),
+    "bin_drift": Field("mean of the increment over its step", ("bin",), RATE["drift"]),
+    "llf": Field("log likelihood"),
+    "statistic": Field("statistic of each diagnostic", ("test",)),
+    "pvalue": Field("p-value of each diagnostic", ("test",)),
+    "passed": Field("whether each diagnostic found nothing that matters", ("test",), dtype="i1"),
+}
+
+
+def curve_fields(name: str) -> dict[str, Field]:
+    """The fields of one estimate, ``sigma2`` or ``drift``."""
+    terms, sizes, long_name = f"{name}_term", f"{name}_K", LONG_NAMES[name]
+    return {
+        f"{name}_K_hat": Field(f"size selected for the {long_name}", dtype="i4"),
+        f"{name}_params": Field(f"coefficients of the {long_name}", (terms,), None),
+        f"{name}_cov": Field("covariance of those coefficients", (terms, f"{terms}_"), None),
+        f"{name}_edf": Field("effective degrees of freedom"),
+        f"{name}_penalty": Field("penalty at the selected size", units=None),
+        f"{name}_contrasts": Field("contrast of each size", (sizes,), None),
+        f"{name}_penalties": Field("penalty of each size", (sizes,), None),
+        f"{name}_risk": Field("estimated mean squared error", units=(2 * RATE[name][0], -2)),
+    }
+
+
+def record_type(fields: dict[str, Field], sizes: dict[str, int]) -> np.dtype[np.void]:
+    sizes = {"end": 2, "edge": BINS + 1, "bin": BINS, "test": len(TESTS), **sizes}
+    return np.dtype(
+        [
+            (name, f.dtype, tuple(sizes[dim.rstrip("_")] for dim in f.dims))
+            for name, f in fields.items()
+        ],
+        align=True,
+    )
+
+
+def start_records(
+    dtype: np.dtype[np.void], survey: Survey, sums: Sums, nobs: Array, size: int
+) -> Array:
+    """Records of shape (series, group), with the status and the counts that all methods share."""
+    blank = np.zeros((), dtype)
+    for name in dtype.names or ():
+        if dtype[name].base.kind == "f":
+            blank[name] = np.nan
+    records = np.broadcast_to(blank, nobs.shape).copy()
+    plans, totals = survey.plans[:, None], sums.totals
+    status = np.broadcast_to(plans["status"], nobs.shape).copy()
+    status[(status == 0) & (totals[:, :1, L.INFINITE] > 0)] = Status.INFINITE_VALUES
+    status[(status == 0) & (nobs < FEWEST_INCREMENTS)] = Status.TOO_FEW_DATA
+    records["status"], records["nobs"], records["sentinel"] = status, nobs, plans["sentinel"]
+    records["n_paths"], records["n_gaps"] = totals[:, :1, L.PATHS], totals[..., L.GAPS]
+    records["n_absent"] = np.where(plans["status"], 0, size - totals[:, :1, L.VALUES])
+    records["trading_days"] = plans["trading"]
+    return records
+
+
+def interpolate(x: Array, nodes: Array, values: Array) -> Array:
+    """``np.interp`` along the last axis, with each row on its own nodes."""
+    shape = np.broadcast_shapes(x.shape[:-1], nodes.shape[:-1], values.shape[:-1])
+    x, nodes, values = (
+        np.broadcast_to(a, (*shape, a.shape[-1])).reshape(-1, a.shape[-1])
+        for a in (x, nodes, values)
+    )
+    out = np.empty(x.shape)
+    for row in range(len(out)):
+        out[row] = np.interp(x[row], nodes[row], values[row])
+    return out.reshape(*shape, -1)

@@ -1,0 +1,173 @@
+"""Parts of the data: N-dimensional chunks as they are stored, and 3-D blocks for the kernels."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from xdiff._paths import Paths
+from xdiff._paths.timing import Timing
+from xdiff._types import Array
+
+Box = tuple[slice, ...]
+
+#: A block that has to be copied (to float64, or to put time last) stays in the CPU's cache.
+_COPIED, _VIEWED = 1 << 16, 1 << 22
+#: A series is surveyed whole up to this size; beyond it, by a sample.
+_WHOLE, _SAMPLE, _STRETCHES = 1 << 17, 1 << 15, 32
+_GOLDEN = 0.6180339887498949
+
+
+def _frozen(array: Array, dtype: type) -> Array:
+    """A read-only C array, so that the kernels are compiled for one type only."""
+    view = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view
+
+
+_NO_TICKS = _frozen(np.empty((1, 1, 0)), np.float64)
+_NO_LABELS = _frozen(np.empty((1, 1, 0)), np.int16)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Arrays of shape (series, path, time); ticks and labels may have 1 for either of the first."""
+
+    values: Array
+    ticks: Array
+    labels: Array
+    first_tick: int = 0
+
+    @classmethod
+    def of(
+        cls, values: Array, ticks: Array | None, labels: Array | None, first: int = 0
+    ) -> "Block":
+        return cls(
+            _frozen(values, np.float64),
+            _NO_TICKS if ticks is None else _frozen(ticks, np.float64),
+            _NO_LABELS if labels is None else _frozen(labels, np.int16),
+            first,
+        )
+
+
+@dataclass(frozen=True)
+class Context:
+    """What goes with the values in a box of (cells..., paths..., time)."""
+
+    cell_axes: int
+    ticks: Array | None
+    labels: Array | None
+    #: Integer ticks are counted from here, so that they keep their precision as floats.
+    origin: int
+    fill: tuple[float, float] | None
+    first_tick: int = 0
+
+    def within(self, box: Box) -> "Context":
+        def cut(array: Array | None) -> Array | None:
+            if array is None:
+                return None
+            return array[
+                tuple(s if n > 1 else slice(None) for s, n in zip(box, array.shape, strict=True))
+            ]
+
+        first = self.first_tick + box[-1].start
+        return replace(self, ticks=cut(self.ticks), labels=cut(self.labels), first_tick=first)
+
+    def block(self, values: Array) -> Block:
+        ticks = self.ticks - self.origin if self.ticks is not None and self.origin else self.ticks
+        ticks, labels = self._flat(ticks, values.shape), self._flat(self.labels, values.shape)
+        values = np.ascontiguousarray(values, np.float64)
+        if self.fill is not None:
+            values = np.where(np.abs(values - self.fill[0]) < self.fill[1], np.nan, values)
+        series = math.prod(values.shape[: self.cell_axes])
+        return Block.of(
+            values.reshape(series, -1, values.shape[-1]), ticks, labels, self.first_tick
+        )
+
+    def _flat(self, array: Array | None, shape: tuple[int, ...]) -> Array | None:
+        """As (series or 1, paths or 1, time), spread out only where it varies."""
+        if array is None:
+            return None
+        parts = (slice(self.cell_axes), slice(self.cell_axes, -1))
+        cells, paths = ((shape if math.prod(array.shape[p]) > 1 else array.shape)[p] for p in parts)
+        spread = np.broadcast_to(array, (*cells, *paths, shape[-1]))
+        return spread.reshape(math.prod(cells), math.prod(paths), shape[-1])
+
+
+def context_of(paths: Paths) -> tuple[Context, Timing]:
+    """The context of all the data, and their timing with tick zero at its origin."""
+    origin, timing, scale = 0, paths.timing, paths.timing.scale
+    if paths.ticks is not None and paths.ticks.dtype.kind == "i":
+        origin = int(paths.ticks.flat[0])
+        if scale.weekday is not None:
+            scale = replace(scale, weekday=(scale.weekday + origin * scale.tick) % 7)
+    labels = paths.groups.codes if paths.groups else None
+    context = Context(len(paths.cell_shape), paths.ticks, labels, origin, paths.fill)
+    return context, replace(timing, scale=scale)
+
+
+def split(lengths: Sequence[int], most: int) -> list[list[slice]]:
+    """Cuts of each axis into boxes of at most ``most`` entries, keeping the last axes whole."""
+    cuts = []
+    for length in reversed(lengths):
+        parts = -(-length // max(most, 1))
+        cuts.append([slice(length * i // parts, length * (i + 1) // parts) for i in range(parts)])
+        most //= length
+    return cuts[::-1]
+
+
+def slabs(values: Array, context: Context) -> Iterator[list[Box]]:
+    """Boxes that cover a chunk: one list for each set of paths, in time order."""
+    axes, length = context.cell_axes, values.shape[-1]
+    series = math.prod(values.shape[:axes])
+    plain = values.dtype == np.float64 and values.flags.c_contiguous and context.fill is None
+    most = max((_VIEWED if plain and context.ticks is None else _COPIED) // series, 1024)
+    # Where time is not the fastest axis, a block takes some neighbouring paths along.
+    along = most if abs(values.strides[-1]) == values.itemsize else max(most // 32, 1024)
+    along = min(length, along if values.size > series * length else most)
+    cells = tuple(slice(0, n) for n in values.shape[:axes])
+    (times,) = split([length], along)
+    for paths in itertools.product(*split(values.shape[axes:-1], most // along)):
+        yield [(*cells, *paths, time) for time in times]
+
+
+def sample_positions(shape: tuple[int, ...], series: int, boost: int) -> tuple[Array, ...] | None:
+    """Indices (stretch, time) into (paths..., time) of the survey's sample; None for everything.
+
+    They depend on the shape alone, not on chunks. Very large grids get smaller samples.
+    """
+    paths, length = math.prod(shape[:-1]), shape[-1]
+    if paths * length <= boost * min(_WHOLE, max((1 << 28) // series, 4096)):
+        return None
+    size = boost * min(_SAMPLE, max((1 << 26) // series, 1024))
+    stretch = min(length, max(size // (boost * _STRETCHES), 128))
+    count = size // stretch
+    rank = np.arange(count)
+    if stretch == length:  # Whole paths, in clusters, which touch few chunks.
+        cluster = -(-count // _STRETCHES)
+        path = rank // cluster * paths // -(-count // cluster) + rank % cluster
+    else:
+        path = rank * paths // count
+    start = (rank * _GOLDEN % 1 * (length - stretch)).astype(int)
+    which = np.unravel_index(path, shape[:-1]) if shape[:-1] else ()
+    return (*(axis[:, None] for axis in which), start[:, None] + np.arange(stretch))
+
+
+def sample_block(values: Array, context: Context, positions: tuple[Array, ...] | None) -> Block:
+    """The survey's input, from values of shape (cells..., stretch, time), or from whole series."""
+
+    def pick(array: Array | None) -> Array | None:
+        if array is None:
+            return None
+        cells, rest = array.shape[: context.cell_axes], array.shape[context.cell_axes :]
+        if positions is not None:
+            array = array[..., *(i if n > 1 else 0 for i, n in zip(positions, rest, strict=True))]
+        return np.broadcast_to(array, (*cells, *values.shape[context.cell_axes :]))
+
+    ticks = pick(context.ticks)
+    if ticks is None:
+        times = np.arange(values.shape[-1]) if positions is None else positions[-1]
+        ticks = np.broadcast_to(times, (1,) * context.cell_axes + values.shape[context.cell_axes :])
+    return replace(context, ticks=ticks, labels=pick(context.labels)).block(values)

@@ -1,0 +1,216 @@
+"""Two ways to run the same tasks: on threads for arrays in memory, and as a dask graph."""
+
+import itertools
+import os
+import sys
+import threading
+import uuid
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar
+from typing import Any
+
+import numba
+import numpy as np
+
+from xdiff._moments.blocks import Box, split
+
+#: Called with (tasks done, tasks in all) while a fit runs. The command draws its bar with it.
+progress: ContextVar[Callable[[int, int], None] | None] = ContextVar("progress", default=None)
+
+#: Less work than this many values is not worth a thread.
+_SMALLEST_TASK = 1 << 18
+_pool: ThreadPoolExecutor | None = None
+
+
+def _forget_pool() -> None:
+    global _pool
+    _pool = None
+
+
+if hasattr(os, "register_at_fork"):  # A child process has none of its parent's threads.
+    os.register_at_fork(after_in_child=_forget_pool)
+
+
+def _submit(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    global _pool
+    _pool = _pool or ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, "xdiff")
+    return _pool.submit(function, *arguments)
+
+
+def map_threads(work: Callable[[Any], None], items: Sequence[Any]) -> None:
+    """Call ``work`` on each item: on the pool, unless this is already one of its threads."""
+    inline = len(items) < 2 or threading.current_thread().name.startswith("xdiff")
+    _wait([] if inline else [_submit(work, item) for item in items])
+    for item in items if inline else ():
+        work(item)
+
+
+def _wait(futures: list[Future[Any]]) -> None:
+    """Wait for each task and let go of it. After an error or Ctrl-C, no further one starts."""
+    report, count = progress.get(), len(futures)
+    futures.reverse()
+    try:
+        while futures:
+            futures[-1].result()
+            futures.pop()
+            if report:
+                report(count - len(futures), count)
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def _result(value: Any) -> Any:
+    return value.result() if isinstance(value, Future) else value
+
+
+class Threads:
+    """Runs tasks in the order given, so a task's inputs are always ahead of it in the queue."""
+
+    def __init__(self, values: Any, cell_axes: int, tile: int) -> None:
+        self.values = values
+        cells, rest = values.shape[:cell_axes], values.shape[cell_axes:]
+        series = int(np.prod(cells))
+        threads = numba.config.NUMBA_NUM_THREADS
+        tile = min(tile, max(-(-series // (4 * threads)), 4))
+        self.cuts = split(cells, tile)
+        tasks = min(values.size // _SMALLEST_TASK, max(4 * threads, values.size >> 25))
+        self._inline = threads == 1 or (tasks < 2 and series <= tile)
+        per_tile = max(tasks // -(-series // tile), 1)
+        # Cut where the array is slowest to traverse, so each task reads its own stretch of memory.
+        order = np.argsort(-np.abs(values.strides[cell_axes:]), kind="stable")
+        cuts = split([rest[axis] for axis in order], -(-int(np.prod(rest)) // per_tile))
+        self.cuts += [cuts[place] for place in np.argsort(order)]
+        self._futures: list[Future[Any]] = []
+
+    def read(self, box: Box) -> Any:
+        return self.values[box]
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if self._inline:
+            return function(*arguments)
+        self._futures.append(_submit(lambda: function(*map(_result, arguments))))
+        return self._futures[-1]
+
+    def compute(self, handles: Sequence[Any]) -> list[Any]:
+        _wait(self._futures)
+        return [_result(handle) for handle in handles]
+
+    def share(self, value: Any) -> Any:
+        return value
+
+
+class Graph:
+    """Collects tasks in a dask graph, on the array's own chunks."""
+
+    def __init__(self, values: Any, cell_axes: int, tile: int) -> None:
+        self.values, self._sources = values, [values]
+        self._name, self._tasks = f"xdiff-{uuid.uuid4().hex}", {}  # type: ignore[var-annotated]
+        self._starts = [np.cumsum((0, *sizes)) for sizes in values.chunks]
+        self.cuts = [
+            [slice(int(a), int(b)) for a, b in itertools.pairwise(starts) if b > a]
+            for starts in self._starts
+        ]
+        for axis in reversed(range(cell_axes)):
+            self.cuts[axis] = [
+                slice(cut.start + part.start, cut.start + part.stop)
+                for cut in self.cuts[axis]
+                for part in split([cut.stop - cut.start], tile)[0]
+            ]
+            tile //= max(cut.stop - cut.start for cut in self.cuts[axis])
+
+    def read(self, box: Box) -> Any:
+        from dask.task_spec import TaskRef
+
+        index = [
+            int(np.searchsorted(starts, cut.start, side="right")) - 1
+            for starts, cut in zip(self._starts, box, strict=True)
+        ]
+        bounds = [starts[i : i + 2] for starts, i in zip(self._starts, index, strict=True)]
+        chunk = TaskRef((self.values.name, *index))
+        inner = [(cut.start - a, cut.stop - a) for cut, (a, _) in zip(box, bounds, strict=True)]
+        if all(part == (0, b - a) for part, (a, b) in zip(inner, bounds, strict=True)):
+            return chunk
+        return self.call(_part, chunk, np.array(inner))
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        from dask.task_spec import Task, TaskRef
+
+        label = getattr(function, "func", function).__name__.strip("_")
+        key = (f"{label}-{self._name}", len(self._tasks))
+        self._tasks[key] = Task(key, function, *arguments)
+        return TaskRef(key)
+
+    def share(self, value: Any) -> Any:
+        """A handle on a value that many tasks need, so that the graph holds it once."""
+        from dask.task_spec import DataNode, TaskRef
+
+        key = (f"survey-{self._name}", len(self._tasks))
+        self._tasks[key] = DataNode(key, value)
+        return TaskRef(key)
+
+    def _graph(self, name: str, tasks: dict[Any, Any]) -> Any:
+        from dask.highlevelgraph import HighLevelGraph
+
+        return HighLevelGraph.from_collections(name, {**self._tasks, **tasks}, self._sources)
+
+    def _delayed(self, handle: Any) -> Any:
+        from dask.delayed import Delayed
+        from dask.task_spec import Alias
+
+        name = f"result-{uuid.uuid4().hex}"
+        return Delayed(name, self._graph(name, {name: Alias(name, handle.key)}))
+
+    def compute(self, handles: Sequence[Any]) -> list[Any]:
+        results = _compute(self._delayed(self.call(_listed, *handles)))
+        self._tasks, self._name = {}, f"xdiff-{uuid.uuid4().hex}"
+        return list(results)
+
+    def read_again(self, after: Any) -> None:
+        """Load the chunks anew once ``after`` is done, instead of keeping them all until then."""
+        from dask.graph_manipulation import bind
+
+        self.values = bind(self.values, self._delayed(after))
+        self._sources.append(self.values)
+
+    def to_array(self, handles: Sequence[Any], chunks: Any, dtype: np.dtype[Any]) -> Any:
+        import dask.array
+        from dask.task_spec import Alias
+
+        name = f"fit-{self._name}"
+        keys = itertools.product([name], *(range(len(sizes)) for sizes in chunks))
+        tasks = {key: Alias(key, handle.key) for key, handle in zip(keys, handles, strict=True)}
+        return dask.array.Array(self._graph(name, tasks), name, chunks, dtype=dtype)
+
+
+def _compute(work: Any) -> Any:
+    """Compute on whichever scheduler the user has set up, and report progress if asked."""
+    if (report := progress.get()) is None:
+        return work.compute()
+    from dask.base import get_scheduler
+    from dask.callbacks import Callback
+
+    if client := getattr(get_scheduler(), "__self__", None):
+        from distributed import progress as show
+
+        future = client.compute(work)
+        show(future, out=sys.stderr)
+        return future.result()
+
+    def count(key: Any, result: Any, graph: Any, state: dict[str, Any], worker: Any) -> None:
+        report(
+            len(state["finished"]),
+            sum(len(state[name]) for name in ("finished", "ready", "waiting", "running")),
+        )
+
+    with Callback(posttask=count):
+        return work.compute()
+
+
+def _part(chunk: Any, bounds: Any) -> Any:
+    return chunk[tuple(slice(a, b) for a, b in bounds)]
+
+
+def _listed(*values: Any) -> tuple[Any, ...]:
+    return values

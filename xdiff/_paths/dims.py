@@ -1,0 +1,153 @@
+"""Which dimension is time, which are pooled as paths, and which are fitted separately."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from xdiff._paths.units import time_unit_named
+
+PATH_NAMES = ("path", "member", "member_id", "realization", "number", "trajectory")
+_TIME_NAMES = ("t", "step", "lead", "date", "dates", "day", "forecast_period")
+
+
+@dataclass(frozen=True)
+class Roles:
+    cells: tuple[Hashable, ...]
+    paths: tuple[Hashable, ...]
+    time: Hashable
+    #: The coordinate that holds the times, if there is one.
+    stamps: Hashable | None
+
+    @property
+    def order(self) -> tuple[Hashable, ...]:
+        return (*self.cells, *self.paths, self.time)
+
+
+def holds_dates(coord: xr.Variable) -> bool:
+    """Whether a coordinate holds dates or durations, decoded or not."""
+    if coord.dtype.kind in "mM" or " since " in str(coord.attrs.get("units", "")).lower():
+        return True
+    if coord.dtype.kind != "O" or not coord.size:
+        return False
+    first = np.asarray(coord[(0,) * coord.ndim].values).item()
+    return hasattr(first, "timetuple")
+
+
+def _named_like_time(name: Hashable) -> bool:
+    word = str(name).lower()
+    parts = word.replace("-", "_").split("_")
+    return word in _TIME_NAMES or any(p.startswith("time") or p.endswith("time") for p in parts)
+
+
+def _measures_time(coord: xr.Variable) -> bool:
+    return holds_dates(coord) or time_unit_named(coord.attrs.get("units")) is not None
+
+
+def _resolve(name: Hashable, known: Sequence[Hashable], argument: str) -> Hashable:
+    """The known name that was meant, in any letter case."""
+    if name in known:
+        return name
+    alike = {other for other in known if str(other).lower() == str(name).lower()}
+    if len(alike) != 1:
+        raise ValueError(
+            f"{argument}={name!r} is not a dimension of the data. "
+            f"Choose among {list(dict.fromkeys(known))}."
+        )
+    return alike.pop()
+
+
+def _unstack_mixed(array: xr.DataArray, named: list[Hashable]) -> xr.DataArray:
+    """Unstack each MultiIndex whose levels play different roles."""
+    for dim in array.dims:
+        if dim in named or dim not in array.xindexes:
+            continue
+        index = array.indexes[dim]
+        if isinstance(index, pd.MultiIndex) and any(
+            level in named
+            or str(level).lower() in PATH_NAMES
+            or (_named_like_time(level) and dim not in PATH_NAMES)
+            for level in index.names
+        ):
+            array = array.unstack([dim])
+    return array
+
+
+def _find_time(array: xr.DataArray, free: list[Hashable]) -> Hashable:
+    coords = array.coords.variables
+    found = [
+        dim
+        for dim in free
+        if _named_like_time(dim)
+        or (dim in coords and (_measures_time(coords[dim]) or coords[dim].attrs.get("axis") == "T"))
+    ]
+    if not found:
+        dated = [c for name, c in coords.items() if holds_dates(c) or _named_like_time(name)]
+        found = [dim for dim in free if any(dim in coord.dims for coord in dated)]
+    if len(found) > 1:
+        found = [dim for dim in found if array.sizes[dim] > 1] or found[:1]
+    if len(found) > 1:
+        raise ValueError(
+            f"The dimensions {found} all look like time. Say along which one a path runs with "
+            "time_dim= (for forecasts, the lead), and pool others with path_dim=."
+        )
+    if not found and not (array.ndim == 1 and free):
+        raise ValueError(
+            f"There is no time dimension among {list(array.dims)}. Name it with time_dim=."
+        )
+    return (found or free)[0]
+
+
+def _find_stamps(array: xr.DataArray, time: Hashable) -> Hashable | None:
+    coords = array.coords.variables
+    if time in coords and _measures_time(coords[time]):
+        return time
+    along = [name for name, coord in coords.items() if time in coord.dims and name != time]
+    dated = [name for name in along if holds_dates(coords[name])]
+    named = [name for name in dated or along if _named_like_time(name)]
+    if time in coords and _named_like_time(time) and not dated:
+        return time
+    if candidates := named or dated:
+        return min(candidates, key=lambda name: (str(name).lower() != "time", coords[name].ndim))
+    return time if time in coords else None
+
+
+def assign_roles(
+    array: xr.DataArray,
+    time_dim: Hashable | None,
+    path_dim: Hashable | Sequence[Hashable] | None,
+) -> tuple[xr.DataArray, Roles]:
+    """Give each dimension its role. The array comes back unstacked where that was needed."""
+    listed = list(path_dim) if isinstance(path_dim, list | tuple | set) else [path_dim]
+    array = _unstack_mixed(array, [*listed, time_dim])
+    dims = list(array.dims)
+    if path_dim is None:
+        paths = [dim for dim in dims if str(dim).lower() in PATH_NAMES]
+    else:
+        wanted = {_resolve(name, dims, "path_dim") for name in listed}
+        paths = [dim for dim in dims if dim in wanted]
+    if len(dims) == 1 and path_dim is None:
+        paths = [] if any(map(holds_dates, array.coords.variables.values())) else paths
+    free = [dim for dim in dims if dim not in paths]
+
+    if time_dim is None:
+        time = _find_time(array, free)
+        stamps = _find_stamps(array, time)
+    else:
+        time = _resolve(time_dim, [*dims, *array.coords], "time_dim")
+        if time in dims:
+            stamps = _find_stamps(array, time)
+        else:
+            stamps, along = time, [dim for dim in array[time].dims if dim in free]
+            if len(along) != 1:
+                raise ValueError(
+                    f"time_dim={time_dim!r} does not single out a dimension. Choose among {dims}."
+                )
+            time = along[0]
+    if time in paths and path_dim is not None:
+        raise ValueError(f"{time!r} cannot be both time_dim and path_dim. Name it only once.")
+    paths = [dim for dim in paths if dim != time]
+    cells = [dim for dim in free if dim != time]
+    return array, Roles(tuple(cells), tuple(paths), time, stamps)

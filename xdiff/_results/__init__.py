@@ -1,0 +1,1 @@
+"""Labels back on: estimates, summary, bounds, files and plots."""

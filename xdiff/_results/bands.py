@@ -1,0 +1,62 @@
+"""Confidence bands at any level, pointwise or simultaneous."""
+
+import numpy as np
+import xarray as xr
+from scipy import special
+
+from xdiff._methods.design import spaced
+from xdiff._methods.records import BINS, RATE
+from xdiff._results.curves import Curve
+from xdiff._results.estimates import curve_of, report_axis
+from xdiff._results.model import Model, in_threads, succeeded
+from xdiff._types import Array
+
+
+def _turning(curve: Curve, records: Array) -> Array:
+    """The length of the path that the standardised error traces on the unit sphere."""
+    lengths = np.full(len(records), np.nan)
+    sizes = np.where(succeeded(records), records[f"{curve.name}_K_hat"], 0)
+    for K in np.unique(sizes[sizes > 0]):
+        which = np.flatnonzero(sizes == K)
+
+        def measure(part: slice, which: Array = which) -> None:
+            some = records[which[part]]
+            rows = curve.rows(some, spaced(some["bin_edges"], 8 * BINS))[0]
+            covaried = curve.covary(some, rows)
+            spread = np.sqrt(np.maximum(np.einsum("fxm,fxm->fx", covaried, rows), 1e-300))
+            cosine = (
+                np.einsum("fxm,fxm->fx", covaried[:, 1:], rows[:, :-1])
+                / spread[:, 1:]
+                / spread[:, :-1]
+            )
+            lengths[which[part]] = np.arccos(np.clip(cosine, -1, 1)).sum(1)
+
+        in_threads(measure, len(which), 8 * BINS * curve.terms(K))
+    return lengths
+
+
+def critical_value(length: Array, alpha: float) -> Array:
+    """The c with P(max |error| > c standard errors) = alpha, by Hotelling's tube formula."""
+    c = np.full(length.shape, -special.ndtri(alpha / 2))
+    for _ in range(20):
+        c = np.sqrt(2 * np.log((special.erfcx(c / np.sqrt(2)) + length / np.pi) / alpha).clip(0))
+    return c
+
+
+def conf_int(
+    model: Model, estimates: dict[str, xr.DataArray], alpha: float, simultaneous: bool
+) -> xr.Dataset:
+    if not 0 < alpha < 1:
+        raise ValueError(f"alpha must lie between 0 and 1, got {alpha!r}. For 95% bands use 0.05.")
+    dim, coords = report_axis(model)
+    variables = {}
+    for name, estimate in estimates.items():
+        curve, z = curve_of(model, name), -special.ndtri(alpha / 2)
+        if simultaneous:
+            z = np.maximum(critical_value(_turning(curve, model.flat), alpha), z).reshape(
+                *model.records.shape, 1
+            )
+        bounds = np.stack(curve.band(estimate.values, estimate["stderr"].values, z), axis=-1)
+        variables[name] = model.variable(bounds, dim, "bound", units=model.units(*RATE[name]))
+    bands = model.dataset(variables, bound=["lower", "upper"], **coords)
+    return bands.assign_attrs(alpha=alpha, band="simultaneous" if simultaneous else "pointwise")

@@ -1,0 +1,128 @@
+"""The estimates as functions of the state, on plain arrays of shape (fit, point)."""
+
+import numpy as np
+
+from xdiff._bases import Basis
+from xdiff._methods.base import Method
+from xdiff._methods.design import design
+from xdiff._methods.records import interpolate
+from xdiff._methods.settings import Kernel, Likelihood, Ridge
+from xdiff._results.model import in_threads, succeeded
+from xdiff._types import Array
+
+#: Beyond the data, a likelihood fit follows its chord over the last _CHORD bins, and levels off
+#: within _REACH times their width.
+_CHORD, _REACH = 3, 4.0
+
+
+class Curve:
+    """One of ``sigma2`` and ``drift``, for any records of one method and basis."""
+
+    def __init__(self, name: str, method: Method, basis: Basis) -> None:
+        self.name, self.method, self.basis = name, method, basis
+        self.positive = name == "sigma2" and not isinstance(method, Ridge)
+
+    def terms(self, K: int) -> int:
+        return K if isinstance(self.method, Kernel) else self.basis.dimension(K)
+
+    def rows(self, records: Array, x: Array) -> tuple[Array, Array, Array]:
+        """For fits of one size: the linear map from coefficients to values, the values, and the
+        standard deviation that leaving the data adds."""
+        K = int(records[f"{self.name}_K_hat"][0])
+        params = records[f"{self.name}_params"][:, : self.terms(K), None]
+        inside = np.clip(x, records["support"][:, :1], records["support"][:, 1:])
+        if isinstance(self.method, Kernel):
+            from xdiff._methods.kernel import kernel_design, kernel_values
+
+            value = kernel_values(records, self.name, inside)
+            value = np.maximum(value, 0) if self.positive else value
+            return kernel_design(records, self.name, inside), value, np.zeros(1)
+        if not isinstance(self.method, Likelihood):
+            rows = design(self.basis, K, inside, records["origin"], records["scale"])
+            rows = rows * (inside == x)[..., None]
+            value = (rows @ params)[..., 0]
+            return (
+                rows,
+                np.minimum(value, records["cap"][:, None]) if self.name == "sigma2" else value,
+                np.zeros(1),
+            )
+
+        edges = records["bin_edges"]
+        ends = edges[:, [0, -1, _CHORD, -1 - _CHORD]]
+        rows = design(
+            self.basis, K, np.c_[ends, inside], records["origin"], records["scale"], edges
+        )
+        chords, rows = rows[:, :2] - rows[:, 2:4], rows[:, 4:]
+        value, doubt = (rows @ params)[..., 0], np.zeros(x.shape)
+        value = np.maximum(value, 0) if self.positive else value
+        f, i = np.nonzero(inside != x)
+        side = (x[f, i] > inside[f, i]).astype(int)
+        far = np.tanh((x[f, i] - inside[f, i]) / (_REACH * (ends[f, side] - ends[f, side + 2])))
+        rows[f, i] += _REACH * far[:, None] * chords[f, side]
+        change, edge = _REACH * far * (chords @ params)[f, side, 0], value[f, i]
+        if self.positive:  # A falling σ² decays, and never crosses zero.
+            change = np.where(
+                change < 0, edge * np.expm1(np.minimum(change, 0) / (edge + 1e-300)), change
+            )
+        value[f, i], doubt[f, i] = edge + change, far * np.hypot(edge, change) / 2
+        return rows, value, doubt
+
+    def covary(self, records: Array, rows: Array) -> Array:
+        """rows @ the covariance of the coefficients."""
+        covariance, m = records[f"{self.name}_cov"], rows.shape[-1]
+        return rows * covariance[:, None] if covariance.ndim == 2 else rows @ covariance[:, :m, :m]
+
+    def evaluate(self, records: Array, x: Array, errors: bool = False) -> Array:
+        """Values at states (fit or 1, point), then standard errors if asked; NaN for failed fits."""
+        x = np.broadcast_to(x, (len(records), x.shape[-1]))
+        out = np.full((1 + errors, *x.shape), np.nan)
+        sizes = np.where(succeeded(records), records[f"{self.name}_K_hat"], 0)
+        for K in np.unique(sizes[sizes > 0]):
+            which = np.flatnonzero(sizes == K)
+            width = self.terms(K) * (8 if isinstance(self.method, Kernel) else 1)
+            by_fit = len(which) > 1 and x.shape[1] * width < 1 << 22
+
+            def work(fits: Array, points: slice) -> None:
+                part, states = records[fits], x[fits, points]
+                known = ~np.isnan(states)
+                rows, value, doubt = self.rows(
+                    part, np.where(known, states, part["origin"][:, None])
+                )
+                out[0, fits, points] = np.where(known, value, np.nan)
+                if errors:
+                    variance = np.einsum("fxm,fxm->fx", self.covary(part, rows), rows)
+                    out[1, fits, points] = np.where(
+                        known, np.sqrt(np.maximum(variance, 0) + doubt**2), np.nan
+                    )
+
+            if by_fit:
+                in_threads(
+                    lambda part, which=which: work(which[part], slice(None)),
+                    len(which),
+                    x.shape[1] * width,
+                )  # type: ignore[misc]
+            for fit in () if by_fit else which[:, None]:
+                in_threads(lambda part, fit=fit: work(fit, part), x.shape[1], width)  # type: ignore[misc]
+        return out
+
+    def band(self, value: Array, stderr: Array, z: Array | float) -> tuple[Array, Array]:
+        """The bounds z standard errors away. For σ² they are even on the scale of σ."""
+        half = z * stderr
+        if not self.positive:
+            return value - half, value + half
+        shift = half**2 / (4 * np.maximum(np.maximum(value, half / 2), 1e-300))
+        return np.maximum(value - half + shift, 0) * (half < 2 * value), value + half + shift
+
+
+def jump_variance(records: Array, x: Array) -> Array:
+    """The jumps' variance rate at states (fit or 1, point); it keeps its end values."""
+    values = np.zeros((len(records), x.shape[-1]))
+    if "jump_rate" in (records.dtype.names or ()) and (some := records["jump_rate"] > 0).any():
+        x = np.broadcast_to(x, values.shape)[some]
+        values[some] = interpolate(x, records["bin_edges"][some], records["jump_variance"][some])
+    return values
+
+
+def below(records: Array) -> Array:
+    """How many increments start below each bin edge."""
+    return np.cumsum(np.insert(records["bin_count"], 0, 0, -1), -1)

@@ -1,0 +1,314 @@
+"""`DiffusionResults`: the public face of a fit. Each member hands over to the module for its job."""
+
+import html
+import os
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from xdiff._results import estimates, files, implied, tables
+from xdiff._results.model import Model, not_estimated, succeeded
+from xdiff._types import Seed
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from statsmodels.iolib.summary import Summary
+
+    from xdiff._results.plots import Where
+
+
+class NotEstimatedError(ValueError, AttributeError):
+    """The method does not estimate this curve. As an AttributeError, it lets ``hasattr`` work."""
+
+
+class DiffusionResults:
+    """A fitted model dX = b(X) dt + σ(X) dW, for one series or for every cell of a grid.
+
+    It comes from `fit` or `open_results`, and holds no copy of the data. Members that are numbers
+    for one fit are DataArrays for a grid or for groups. For a lazy grid, `sigma2` and `drift`
+    stay lazy, and any other member computes the whole fit once.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._held = model
+        self._estimates: dict[str, xr.DataArray] = {}
+
+    @property
+    def _model(self) -> Model:
+        if self._held.lazy:
+            self._held, self._estimates = self._held.computed(), {}
+        return self._held
+
+    def compute(self) -> "DiffusionResults":
+        """Compute a lazy grid now, σ² and b together, and return these results."""
+        _ = self._model
+        return self
+
+    def _estimate(self, name: str) -> xr.DataArray:
+        if name not in self._held.method.curves:
+            raise NotEstimatedError(not_estimated(self._held.method, name, f"results.{name}"))
+        if name not in self._estimates:
+            self._estimates[name] = estimates.estimate(self._held, name)
+        return self._estimates[name]
+
+    def _all_estimates(self) -> dict[str, xr.DataArray]:
+        # Made afresh, since a user may have changed the ones that were handed out.
+        return {name: estimates.estimate(self._model, name) for name in self._model.method.curves}
+
+    @property
+    def sigma2(self) -> xr.DataArray:
+        """σ² over ``x``, with ``stderr``, ``lower``, ``upper``, ``count`` and ``jump_variance``."""
+        return self._estimate("sigma2")
+
+    @property
+    def drift(self) -> xr.DataArray:
+        """b over ``x``, with ``stderr``, ``lower``, ``upper`` and ``count``."""
+        return self._estimate("drift")
+
+    def predict(self, x: Any, extrapolate: bool = False) -> xr.Dataset:
+        """``sigma2`` and ``drift``, those that the method estimates, at any states.
+
+        Parameters
+        ----------
+        x
+            A number, an array or a DataArray of any shape. Dimensions that a DataArray shares
+            with a grid are matched cell by cell.
+        extrapolate
+            By default the result is NaN outside the interval. If true, `Likelihood` follows its
+            last slope and levels off, `Kernel` holds its end values, and the papers' methods give
+            their basis' value, which is zero outside a compact interval.
+        """
+        return estimates.predict(self._model, x, extrapolate)
+
+    def conf_int(self, alpha: float = 0.05, simultaneous: bool = False) -> xr.Dataset:
+        """Bands over (``x``, ``bound``). A simultaneous one holds the whole curve with chance 1 − alpha."""
+        from xdiff._results.bands import conf_int
+
+        return conf_int(self._model, self._all_estimates(), alpha, simultaneous)
+
+    @cached_property
+    def params(self) -> xr.DataArray:
+        """The coefficients on the basis, over ``param``: those of σ², then those of b."""
+        return tables.params(self._model)
+
+    @cached_property
+    def bse(self) -> xr.DataArray:
+        """The standard errors of `params`."""
+        return tables.bse(self._model)
+
+    def cov_params(self) -> xr.DataArray:
+        """The covariance of `params` over (``param``, ``param_``), allowing for unequal variances."""
+        return tables.cov_params(self._model)
+
+    @property
+    def nobs(self) -> Any:
+        """The number of increments used."""
+        return self._model.scalar_or_array(self._model.flat["nobs"].copy(), "nobs")
+
+    @property
+    def llf(self) -> Any:
+        """The Gaussian log likelihood: of the increments, or for `Ridge` of its regression on U."""
+        return self._model.scalar_or_array(self._model.flat["llf"].copy(), "llf")
+
+    def _criterion(self, name: str, cost: Any) -> Any:
+        model = self._model
+        edf = sum(model.flat[f"{curve}_edf"] for curve in model.method.curves)
+        return model.scalar_or_array(cost * edf - 2 * model.flat["llf"], name)
+
+    @property
+    def aic(self) -> Any:
+        """Akaike's criterion, with the effective degrees of freedom."""
+        return self._criterion("aic", 2)
+
+    @property
+    def bic(self) -> Any:
+        """Schwarz's criterion, with the effective degrees of freedom."""
+        return self._criterion("bic", np.log(np.maximum(self._model.flat["nobs"], 1)))
+
+    @property
+    def selection(self) -> xr.Dataset:
+        """``contrast``, ``penalty`` and ``criterion`` over ``K``, for σ² (for b with `Projection`).
+
+        They are NaN at a size that the method did not allow.
+        """
+        return tables.selection(self._model, self._model.method.curves[0])
+
+    def risk_bound(self) -> xr.Dataset:
+        """``sigma2_risk`` and ``drift_risk``: the estimated mean squared error over the observed states.
+
+        For the papers' methods there are also the ``theorem`` that applies, its ``rate``, its
+        ``terms`` with their ``constant``, and whether each ``condition`` ``holds``.
+        """
+        from xdiff._results.bounds import risk_bound
+
+        return risk_bound(self._model)
+
+    @property
+    def jumps(self) -> xr.Dataset:
+        """The ``rate`` of jumps (0 if the fit has none), ``size_std``, ``size_mean`` and ``pvalue``."""
+        return tables.jumps(self._model)
+
+    @property
+    def noise_std(self) -> Any:
+        """The standard deviation of the measurement noise that was taken out; 0 if none was."""
+        model = self._model
+        return model.scalar_or_array(
+            tables.correction(model, "noise_std", 0), "noise_std", units=model.units(1, 0)
+        )
+
+    @property
+    def averaged(self) -> bool:
+        """Whether the values were taken as means over each step. One answer serves all cells."""
+        return bool(np.any(tables.correction(self._model, "averaged", 0) > 0))
+
+    @property
+    def diagnostics(self) -> xr.Dataset:
+        """``statistic``, ``pvalue`` and ``passed`` over ``test``. A trifle passes, however significant."""
+        return tables.diagnostics(self._model)
+
+    def summary(self) -> "Summary":
+        """The data, the model, the risk and the diagnostics, as text, HTML or LaTeX."""
+        from xdiff._results.summary import summarise
+
+        return summarise(self._model)
+
+    def resid(self, paths: xr.DataArray, by: Any = None) -> xr.DataArray:
+        """Standardised residuals, labelled like ``paths``, each at the start of its increment.
+
+        They are NaN at the end of a path and before a gap. ``by`` is needed only if the fit was
+        grouped by an array of labels.
+        """
+        from xdiff._results.residuals import resid
+
+        return resid(self._model, paths, by)
+
+    def simulate(
+        self, n_paths: int, n_steps: int, dt: float | None = None, x0: Any = None, rng: Seed = None
+    ) -> xr.DataArray:
+        """Paths of the fitted process over (``path``, ``time``): with its jumps, without noise or averaging.
+
+        Parameters
+        ----------
+        n_paths, n_steps
+            Each path has ``n_steps + 1`` values.
+        dt
+            The step, in the fit's time unit. By default that of the data.
+        x0
+            The start: a number, one per path, or a DataArray over the cells. By default each
+            path starts at a state drawn from the observed ones.
+        rng
+            A seed or a NumPy Generator.
+        """
+        from xdiff._results.sampling import simulate
+
+        return simulate(self._model, n_paths, n_steps, dt, x0, rng)
+
+    def stationary_density(self) -> xr.DataArray:
+        """The long-run density over ``x``, with ``lower`` and ``upper``.
+
+        If the drift does not confine the process, or the fit has jumps, this is a ValueError that
+        says so; on a grid such cells are NaN.
+        """
+        return implied.stationary_density(self._model)
+
+    def potential(self) -> xr.DataArray:
+        """−∫ b dx over ``x``, zero at its lowest point, with ``lower`` and ``upper``."""
+        return implied.potential(self._model)
+
+    def fixed_points(self) -> xr.Dataset:
+        """The zeros of b over ``point``: ``x``, ``stable`` and ``relaxation_time`` 1 / |b'|, with bands.
+
+        ``probability`` is the share of the posterior that has the point. Cells with fewer points
+        than others are padded with NaN.
+        """
+        return implied.fixed_points(self._model)
+
+    def mean_exit_time(self, a: float | None, b: float | None) -> xr.DataArray:
+        """The mean time to leave (a, b) from each ``x``, with ``lower`` and ``upper``.
+
+        Give None or an infinity for one end to get the time to reach the other. A fit with jumps
+        is refused, as for `stationary_density`.
+        """
+        return implied.mean_exit_time(self._model, a, b)
+
+    def sel(
+        self,
+        indexers: Mapping[Hashable, Any] | None = None,
+        method: str | None = None,
+        **labels: Any,
+    ) -> "DiffusionResults":
+        """The results for some cells or groups, picked by label as in xarray."""
+        model = self._model
+        picked = model.array(model.variable(np.arange(model.records.size))).sel(
+            indexers, method=method, **labels
+        )
+        records = np.asarray(model.flat[picked.values])
+        if not succeeded(records).any():
+            raise ValueError("None of the selected cells has a fit; sigma2.status says why.")
+        about = (
+            model.about
+            if model.about.group_dim in picked.dims
+            else replace(model.about, group_dim=None, reading=model.about.reading | {"by": None})
+        )
+        return DiffusionResults(
+            replace(model, records=records, dims=picked.dims, coords=picked.coords, about=about)
+        )
+
+    def plot(self, ax: "Where" = None) -> "Figure":
+        """Each estimate with its band, over the binned data. ``ax`` is one Axes, or one per estimate."""
+        from xdiff._results import plots
+
+        return plots.plot(self._model, ax)
+
+    def plot_selection(self, ax: "Where" = None) -> "Figure":
+        """The selection criterion against the size K."""
+        from xdiff._results import plots
+
+        return plots.plot_selection(self._model, ax)
+
+    def plot_diagnostics(self, paths: xr.DataArray | None = None, ax: "Where" = None) -> "Figure":
+        """The model's density over the observed one, and the tests.
+
+        Given ``paths``, two more panels show the quantiles and the autocorrelation of the residuals.
+        """
+        from xdiff._results import plots
+        from xdiff._results.residuals import ordered_resid
+
+        z = None if paths is None else ordered_resid(self._model, paths, None)[1]
+        return plots.plot_diagnostics(self._model, ax, z)
+
+    def to_dataset(self) -> xr.Dataset:
+        """The whole fit as a CF dataset."""
+        return files.to_dataset(self._model, self._all_estimates())
+
+    def to_netcdf(self, path: str | os.PathLike[str]) -> None:
+        """Save the whole fit, for `open_results`. If writing fails, an old file stays whole."""
+        with files.replacing(path) as draft:
+            self.to_dataset().to_netcdf(draft, engine="netcdf4")
+
+    def __repr__(self) -> str:
+        model = self._held
+        text = f"<DiffusionResults of {model.about.name!r}: {model.method.name}"
+        if model.dims:
+            sizes = ", ".join(
+                f"{dim}: {size}" for dim, size in zip(model.dims, model.records.shape, strict=True)
+            )
+            return f"{text}, ({sizes}){', lazy' * model.lazy}>"
+        sizes = ", ".join(
+            f"{name} K={model.records[f'{name}_K_hat']}" for name in model.method.curves
+        )
+        return f"{text}, {self.nobs:,} increments, {sizes}>"
+
+    def _repr_html_(self) -> str:
+        return (
+            f"<pre>{html.escape(repr(self))}</pre>" if self._held.lazy else self.summary().as_html()
+        )
+
+
+def open_results(path: str | os.PathLike[str]) -> DiffusionResults:
+    """Open a fit that `DiffusionResults.to_netcdf` saved. The file is read whole and closed."""
+    return DiffusionResults(files.open_model(path))
