@@ -53,7 +53,18 @@ def kernel(function: F) -> F:
 
 def helper(function: F) -> F:
     """Compile a function that only compiled code calls."""
-    return numba.njit(no_cpython_wrapper=True, **_FLAGS)(function)
+    compiled = numba.njit(no_cpython_wrapper=True, **_FLAGS)(function)
+    # numba would compile it once more for each constant that it is called with.
+    template = compiled.get_call_template
+    compiled.get_call_template = lambda args, kws: template(
+        tuple(map(numba.types.unliteral, args)), kws
+    )
+    return compiled
+
+
+def inlined(function: F) -> F:
+    """A large helper with one caller. Each level of calls optimises all below it again."""
+    return numba.njit(inline="always", **_FLAGS)(function)
 
 
 @intrinsic

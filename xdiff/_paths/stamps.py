@@ -123,7 +123,7 @@ def _from_pandas(coord: xr.Variable) -> Stamps:
         return Stamps(numbers, Scale(tick, True, "day"))
     # A local day has 23 to 25 hours, and is one day all the same.
     daily = index.tz is not None and abs(index[1:50] - index[:-1][:49]).min() >= pd.Timedelta("23h")
-    weekday = first.dayofweek + (first.hour + first.minute / 60) / 24
+    weekday = first.weekday() + (first.hour + first.minute / 60) / 24
     weekday -= (numbers.flat[0] if not index.hasnans else 0) * tick % 7
     scale = Scale(tick, True, "day", 365.25, True, weekday % 7)
     return Stamps(numbers, scale, 1 / 24 / tick if daily else 0.0)

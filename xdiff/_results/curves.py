@@ -10,9 +10,9 @@ from xdiff._methods.settings import Kernel, Likelihood, Ridge
 from xdiff._results.model import in_threads, succeeded
 from xdiff._types import Array
 
-#: Beyond the data, a likelihood fit follows its chord over the last _CHORD bins, and levels off
-#: within _REACH times their width.
-_CHORD, _REACH = 3, 4.0
+#: Beyond the data, a likelihood fit follows its chord over the last bin or the last _CHORD bins,
+#: and levels off within _REACH times the width of those.
+_CHORD, _REACH, _CAUTION = 3, 4.0, 0.5
 
 
 class Curve:
@@ -48,24 +48,39 @@ class Curve:
             )
 
         edges = records["bin_edges"]
-        ends = edges[:, [0, -1, _CHORD, -1 - _CHORD]]
-        rows = design(
-            self.basis, K, np.c_[ends, inside], records["origin"], records["scale"], edges
-        )
-        chords, rows = rows[:, :2] - rows[:, 2:4], rows[:, 4:]
+        rows = design(self.basis, K, inside, records["origin"], records["scale"], edges)
         value, doubt = (rows @ params)[..., 0], np.zeros(x.shape)
         value = np.maximum(value, 0) if self.positive else value
         f, i = np.nonzero(inside != x)
+        if not f.size:
+            return rows, value, doubt
+        slopes, reach = self._slopes(records, K, params)
         side = (x[f, i] > inside[f, i]).astype(int)
-        far = np.tanh((x[f, i] - inside[f, i]) / (_REACH * (ends[f, side] - ends[f, side + 2])))
-        rows[f, i] += _REACH * far[:, None] * chords[f, side]
-        change, edge = _REACH * far * (chords @ params)[f, side, 0], value[f, i]
+        far = np.tanh(np.abs(x[f, i] - inside[f, i]) / reach[f, side])
+        rows[f, i] += (far * reach[f, side])[:, None] * slopes[f, side]
+        change, edge = far * (reach * (slopes @ params)[..., 0])[f, side], value[f, i]
         if self.positive:  # A falling σ² decays, and never crosses zero.
             change = np.where(
                 change < 0, edge * np.expm1(np.minimum(change, 0) / (edge + 1e-300)), change
             )
         value[f, i], doubt[f, i] = edge + change, far * np.hypot(edge, change) / 2
         return rows, value, doubt
+
+    def _slopes(self, records: Array, K: int, params: Array) -> tuple[Array, Array]:
+        """Per end of the data: the map to the outward slope that is followed, and how far it is."""
+        edges = records["bin_edges"]
+        points = edges[:, [0, -1, 1, -2, _CHORD, -1 - _CHORD]]
+        rows = design(self.basis, K, points, records["origin"], records["scale"], edges)
+        widths = np.abs(points[:, 2:] - points[:, [0, 1, 0, 1]])
+        chords = (rows[:, [0, 1, 0, 1]] - rows[:, 2:]) / widths[..., None]
+        near, far = np.split((chords @ params)[..., 0], 2, axis=1)
+        chords = np.where((np.abs(near) < np.abs(far))[..., None], chords[:, :2], chords[:, 2:])
+        # The gentler chord, if both agree, and less of it the less sure it is.
+        size = np.minimum(near**2, far**2) * (near * far > 0)
+        noise = np.einsum("fxm,fxm->fx", self.covary(records, chords), chords)
+        return chords * (size / (size + _CAUTION * noise + 1e-300))[..., None], _REACH * widths[
+            :, 2:
+        ]
 
     def covary(self, records: Array, rows: Array) -> Array:
         """rows @ the covariance of the coefficients."""

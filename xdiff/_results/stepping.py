@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from xdiff._jit import kernel
-from xdiff._methods.likelihood.chain import advance, generator
+from xdiff._methods.likelihood.chain import Flow, advance, generator
 from xdiff._types import Array
 
 
@@ -61,11 +61,11 @@ def walk(
 @kernel
 def transition(x: Array, s: Array, b: Array, times: Array, pieces: int, out: Array) -> None:
     """Write the mean and the variance of an increment, as (moment, time, state)."""
-    chain, moments = generator(x, s, b), np.zeros((2, x.size, 1))
-    nothing, changes = np.zeros((x.size, 0)), np.zeros((2, x.size, 0))
+    flow = Flow(generator(x, s, b), s, b, np.zeros((x.size, 0)), x.size, 1.0, 1.0)
+    moments, changes = np.zeros((2, x.size, 1)), np.zeros((2, x.size, 0))
     for k in range(times.size):
-        time = (times[k] - (times[k - 1] if k else 0.0)) / pieces
-        for _ in range(pieces):
-            advance(chain, s, b, nothing, x.size, time, 1.0, moments, changes)
+        advance(
+            flow, times[k] - (times[k - 1] if k else 0.0), pieces, (1.0, 1.0), (moments, changes)
+        )
         for i in range(x.size):
             out[0, k, i], out[1, k, i] = moments[0, i, 0], moments[1, i, 0]

@@ -53,13 +53,15 @@ def occupied(sums: Array, table: Array) -> tuple[Array, int, int]:
 
 @helper
 def gather(
-    plan: Record, seen: Record, sums: Array, table: Array, first: int, last: int, overfit: float
+    plan: Record, seen: Record, sums: Array, table: Array, first: int, last: int, overfit: Array
 ) -> tuple[Array, Array]:
-    """The data, and per class the count, the sum of steps and the sum of their squares."""
+    """The data, and per class the count, the sum of steps and the sum of their squares.
+
+    ``overfit`` makes up for the variance lost to the rough mean, and to the model's.
+    """
     classes = sums.shape[1]
     factors = step_factors(plan)
-    # With an instrument, the mean belongs to the next step, so classes of this one are pooled.
-    pooled = classes if seen.indirect else 1
+    pooled = classes if seen.averaged else 1  # Means cover steps of one length.
     shares = (1.0, 1 - seen.jumps, seen.keep_huge)
     columns, steps = np.empty(((last + 1 - first) * classes, 11)), np.zeros((classes, 3))
     n = 0
@@ -97,12 +99,12 @@ def gather(
             if seen.indirect or seen.jumps:
                 # The model's mean is not the centre of these increments, but the rough mean is.
                 column[SCATTER], column[LEVER] = (
-                    square / core_time * overfit / seen.hidden[zone],
+                    square / core_time * overfit[0] / seen.hidden[zone],
                     0.0,
                 )
             else:
-                column[LEVER] = time2 / time
-                column[SCATTER] = max(square / time - (residual / time) ** 2 * time2 / time, 0.0)
+                scatter = max(square / time - (residual / time) ** 2 * time2 / time, 0.0)
+                column[SCATTER], column[LEVER] = scatter * overfit[1], time2 / time * overfit[1]
             column[JUMPED] = jumped * seen.boost[zone] / time
             column[ROUGH] = table[c, L.PRECISION] ** -2
             column[ROUGH_MEAN] = table[c, L.INTERCEPT] + table[c, L.SLOPE] * column[X]

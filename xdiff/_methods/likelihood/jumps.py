@@ -37,19 +37,14 @@ class _Families(NamedTuple):
 @cache
 def _families() -> _Families:
     level = (np.arange(300) + 0.5) / 300
-    normal, exponential = special.ndtri(level), -np.log1p(-level)
+    normal = special.ndtri(level)
     two_sided = np.sign(level - 0.5) * -np.log1p(-np.abs(2 * level - 1))
     fixed = np.sign(level - 0.5) * (1 + 0.15 * special.ndtri(np.abs(2 * level - 1)))
-    lopsided = [
-        exponential,
-        special.ndtri((1 + level) / 2),
-        1 + 0.4 * normal,
-        1 + 0.12 * normal,
-        0.5 + normal,
-    ]
+    lopsided = [special.gammaincinv(shape, level) for shape in (1, 2, 4, 9, 50)]
+    lopsided += [special.ndtri((1 + level) / 2), 1 + 0.35 * normal, 0.5 + normal, 1.3 + normal]
     sizes = np.array([normal, two_sided, level - 0.5, fixed, *lopsided, *np.negative(lopsided)])
     sizes /= np.sqrt(np.mean(sizes**2, axis=1, keepdims=True))
-    prior = np.array([6, 4, 1, 1] + [1] * 2 * len(lopsided), float)
+    prior = np.array([8, 5, 1, 1] + [1] * 2 * len(lopsided), float)
 
     edges = np.append(_CUT * L.SIZE_RATIO ** np.arange(L.SIZES), np.inf)
     jump = sizes[:, None] * _SCALES[:, None]

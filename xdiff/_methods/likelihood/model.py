@@ -12,25 +12,28 @@ import numpy as np
 from xdiff._jit import helper
 from xdiff._methods.likelihood import data as D
 from xdiff._methods.likelihood.algebra import product, transposed
-from xdiff._methods.likelihood.chain import advance, generator
-from xdiff._types import Array
+from xdiff._methods.likelihood.chain import Flow, State, advance, generator
+from xdiff._types import Array, Record
 
 LOG, ROOT, IDENTITY = range(3)
 #: How the finite step enters: not at all, in the moments only, or in their derivatives too.
 IGNORED, MOMENTS, EXACT = range(3)
-#: Columns of the schedule, which has a row for each stretch of time through which the chain runs.
-#: At its end it is compared with the cells from FIRST to LAST, which have steps of length STEP.
-DURATION, FORCING, FIRST, LAST, STEP, USE_MEAN, USE_VARIANCE = range(7)
+#: Columns of the classes of steps: the cells from FIRST to LAST have steps of about STEP, and
+#: this SHARE of the time.
+FIRST, LAST, STEP, SHARE = range(4)
 
 
 class Model(NamedTuple):
     data: Array
-    schedule: Array
+    classes: Array
     nodes: Array
     #: Per cell: its interval between nodes, how far along that, and its rate of jump variance.
     interval: Array
     along: Array
     jumps: Array
+    #: Per cell, as the log link last left them: the weight and the skewness of its increments, its
+    #: variance, and the relative residual of that. The other links are judged on the same terms.
+    shape: Array
     #: Per node, a variance added on both sides of the likelihood: the cells cannot follow σ²
     #: all the way to zero, and the weights must not try to.
     floor: Array
@@ -41,11 +44,8 @@ class Model(NamedTuple):
     level: float
     unit: float
     knee: float
-    factor: float
-    offset: float
-    dispersion: float
-    mean_dispersion: float
-    decay: float
+    #: The mean step.
+    step: float
 
 
 @helper
@@ -128,8 +128,53 @@ def about_zero(system: Array, theta: Array) -> float:
 
 
 @helper
+def _hidden_state(nodes: Array, flow: Flow, seen: Record, step: float) -> Flow:
+    """The diffusion that takes an observed value, in unit time, to the state behind it.
+
+    That state is drawn towards where the process spends its time, and spread by the noise and by
+    the part of the step that a mean covers.
+    """
+    s, b = np.empty(nodes.size), np.empty(nodes.size)
+    most = 2 * math.sqrt(seen.noise) + 1e-300
+    for i in range(nodes.size):
+        j, k = max(i - 1, 0), min(i + 1, nodes.size - 1)
+        score = (2 * flow.b[i] - (flow.s[k] - flow.s[j]) / (nodes[k] - nodes[j])) / flow.s[i]
+        b[i] = seen.mean_pull * step * flow.b[i] + most * math.tanh(seen.noise_pull * score / most)
+        s[i] = seen.mean_spread * step * flow.s[i] + seen.noise_spread
+    shares = (seen.mean_spread * step, seen.mean_pull * step)
+    return Flow(generator(nodes, s, b), s, b, flow.jacobian, flow.split, shares[0], shares[1])
+
+
+@helper
+def _add_state(target: State, source: State, weight: float) -> None:
+    for k in range(2):
+        into, out_of = target[k].ravel(), source[k].ravel()
+        for i in range(into.size):
+            into[i] += weight * out_of[i]
+
+
+@helper
+def _blank(size: int, width: int, cumulants: int) -> State:
+    return np.zeros((cumulants, size, 1)), np.zeros((2, size, width))
+
+
+@helper
+def _shapes(model: Model, cumulants: Array, group: Array, shapes: Array) -> float:
+    """Per node, the skewness γ and the excess kurtosis less γ²; return the dispersion they explain."""
+    for i in range(model.nodes.size):
+        variance = max(cumulants[1, i, 0], 0.0) + model.floor[i] * group[STEP]
+        skew = shapes[0, i] = min(max(cumulants[2, i, 0] / variance**1.5, -3.0), 3.0)
+        shapes[1, i] = min(max(cumulants[3, i, 0] / variance**2 - skew**2, -1.3), 30.0)
+    count = excess = 1e-300
+    for c in range(int(group[FIRST]), int(group[LAST])):
+        i, n = model.interval[c], model.data[D.COUNT, c]
+        count, excess = count + n, excess + n * (shapes[1, i] + shapes[0, i] ** 2)
+    return max(1 + excess / count / 2, 1.0)
+
+
+@helper
 def linearise(
-    model: Model, theta: Array, link: int, mode: int, overfit: float
+    model: Model, seen: Record, theta: Array, link: int, mode: int
 ) -> tuple[Array, float, float]:
     """The system at θ, its constant term, and the Gaussian log likelihood of the increments."""
     data, size, width, split = model.data, model.nodes.size, theta.size, model.split
@@ -142,68 +187,105 @@ def linearise(
         for k in range(4 if i < size else 0):
             jacobian[i, model.eta[1][i] + k] = model.level * slope * model.eta[0][i, k]
             jacobian[i, split + model.beta[1][i] + k] = model.unit * model.beta[0][i, k]
+    flow = hidden = Flow(generator(model.nodes, s, b), s, b, jacobian, split, 1.0, 1.0)
+    indirect, columns = seen.indirect and mode != IGNORED, width if mode == EXACT else 0
+    if indirect:
+        hidden = _hidden_state(model.nodes, flow, seen, model.step)
+    # A mean over the step is an increment whose weight rises over one step and falls over another.
+    edge = 0.0 if seen.averaged else 1.0
+    factor, offset = 1.0 if mode else seen.factor, seen.noise if mode else seen.offset
 
-    chain = generator(model.nodes, s, b)
-    moments, changes = np.zeros((2, size, 1)), np.zeros((2, size, width if mode == EXACT else 0))
-    system, rows = np.zeros((width + 1, width + 1)), np.empty((size, width))
-    mean, variance = np.zeros(count), np.empty(count)
+    system, rows, spread = (
+        np.zeros((width + 1, width + 1)),
+        np.empty((size, width)),
+        np.empty(count),
+    )
+    # After a long step, increments are skewed, and the errors of their two moments go together.
+    skewed = mode == EXACT and not indirect and not seen.jumps
+    state = _blank(size, columns, 4 if skewed else 2)
+    following, shapes = _blank(size, columns if indirect else 0, 2), np.zeros((2, size))
     quasi = llf = 0.0
-    for stretch in model.schedule:
-        time, step = stretch[DURATION], stretch[STEP]
-        pieces = min(
-            int(model.decay * time / 0.2) + (1 if mode < EXACT or time < 0.7 * step else 2), 10
-        )
-        for _ in range(pieces if mode and time > 0 else 0):
-            advance(chain, s, b, jacobian, split, time / pieces, stretch[FORCING], moments, changes)
-        for i in range(size):
-            mean[i] = moments[0, i, 0] / step if mode else b[i]
-            variance[i] = max(moments[1, i, 0] / step, 1e-3 * s[i]) if mode else s[i]
-        tallies = np.zeros((2, 3, size))
-        for c in range(int(stretch[FIRST]), int(stretch[LAST])):
-            i, t, at = model.interval[c], model.along[c], size + c
-            mean[at] = b[at] + (1 - t) * (mean[i] - b[i]) + t * (mean[i + 1] - b[i + 1])
-            miss = data[D.MEAN, c] - mean[at]
-            if stretch[USE_VARIANCE]:
-                # The correction is interpolated as a factor where it shrinks σ², else as a term.
-                value = 0.0
+    # With an instrument, a second sweep carries the following step's mean through this step.
+    for sweep in range(2 if indirect else 1):
+        elapsed = 0.0
+        for group in model.classes:
+            step = group[STEP]
+            pieces = int(seen.decay * (step - elapsed) / 0.15) + (
+                1 if mode < EXACT or elapsed else 2
+            )
+            ramp = (1.0 - edge, 0.0) if sweep else (edge, 1.0)
+            if mode:
+                advance(flow, step - elapsed, min(pieces + 2 * seen.averaged, 10), ramp, state)
+            elapsed, observed = step, state
+            if indirect:
+                if not sweep:
+                    _add_state(following, state, group[SHARE] / step)
+                observed = _blank(size, columns, 2)
+                _add_state(observed, state, 1.0)
+                advance(hidden, 1.0, 2, (1.0 - sweep, 1.0 - sweep), observed)
+            moments, changes = observed
+            per_step = 1.0 if sweep else 1 / step
+            tallies, dispersion = np.zeros((2, 3, size)), seen.dispersion
+            if skewed:
+                dispersion = max(dispersion / _shapes(model, moments, group, shapes), 1.0)
+            for c in range(int(group[FIRST]), int(group[LAST])):
+                i, t, at = model.interval[c], model.along[c], size + c
+                mean, variance, floor = b[at], s[at], 0.0
                 for j, share in ((i, 1 - t), (i + 1, t)):
-                    more = variance[j] - s[j]
-                    value += share * (s[at] + (more if more > 0 else more * s[at] / s[j]))
-                value = model.factor * value + model.offset
-                floor = (1 - t) * model.floor[i] + t * model.floor[i + 1]
-                variance[at] = value + floor
-                seen = data[D.SCATTER, c] + data[D.LEVER, c] * miss * miss
-                ratio = (seen * (overfit if data[D.LEVER, c] else 1.0) + floor) / variance[at]
-                weight = data[D.COUNT, c] / (2 * model.dispersion)
-                note(tallies[1], i, t, weight, ratio - 1)
-                logged = math.log(variance[at] / model.level)
-                quasi -= weight * (logged + ratio)
-                llf -= (
-                    0.5
-                    * data[D.COUNT, c]
-                    * (
-                        logged
-                        + (seen + floor) / variance[at]
-                        + math.log(2 * math.pi * model.level * step)
+                    floor += share * model.floor[j]
+                    if mode:
+                        # The correction is interpolated as a term, or as a factor where it shrinks σ².
+                        mean += share * (moments[0, j, 0] * per_step - b[j])
+                        more = max(moments[1, j, 0] * per_step, 1e-3 * s[j]) - s[j]
+                        variance += share * (more if more > 0 else more * s[at] / s[j])
+                miss = data[D.MEAN, c] - mean
+                if not sweep:
+                    spread[at] = factor * variance + offset / step + floor
+                    ratio = (data[D.SCATTER, c] + data[D.LEVER, c] * miss * miss + floor) / spread[
+                        at
+                    ]
+                    shape = model.shape[c]
+                    if link == LOG:
+                        extra = (1 - t) * shapes[1, i] + t * shapes[1, i + 1]
+                        shape[0] = data[D.COUNT, c] / (dispersion * (2 + extra))
+                        shape[1] = (1 - t) * shapes[0, i] + t * shapes[0, i + 1]
+                        shape[2], shape[3] = spread[at], ratio - 1
+                    weight, skew = shape[0], shape[1]
+                    z = miss * math.sqrt(step / shape[2])
+                    note(tallies[1], i, t, weight, ratio - 1 - skew * z)
+                    deviance = math.log(spread[at] / model.level) + ratio
+                    quasi -= weight * deviance
+                    if skewed:
+                        quasi += weight * skew * z * (shape[3] - math.log(spread[at] / shape[2]))
+                        quasi -= 0.5 * (data[D.COUNT, c] + weight * (skew**2 - 2)) * z * z
+                    llf -= (
+                        0.5
+                        * data[D.COUNT, c]
+                        * (deviance + math.log(2 * math.pi * model.level * step))
                     )
-                )
-            if stretch[USE_MEAN]:
-                weight = data[D.MEAN_TIME, c] / (
-                    model.mean_dispersion * variance[at] + model.jumps[c]
-                )
-                note(tallies[0], i, t, weight, miss)
-        for which in range(2):
-            if stretch[USE_MEAN + which]:
+                noise = seen.mean_dispersion * spread[at] + model.jumps[c]
+                note(tallies[0], i, t, data[D.MEAN_TIME, c] / noise, miss)
+                quasi -= 0.5 * sweep * data[D.MEAN_TIME, c] / noise * miss * miss
+            for which in range(2):
+                if indirect and which == sweep:
+                    continue
                 for i in range(size):
+                    variance = max(moments[1, i, 0] * per_step, 1e-3 * s[i]) if mode else s[i]
                     scale = (
-                        model.factor / (model.factor * variance[i] + model.offset + model.floor[i])
+                        factor / (factor * variance + offset / step + model.floor[i])
                         if which
                         else 1.0
                     )
-                    for k in range(width):
-                        if mode == EXACT:
-                            rows[i, k] = scale / step * changes[which, i, k]
-                        else:
+                    if mode == EXACT:
+                        tilt = which * shapes[0, i] * math.sqrt(scale / step)
+                        for k in range(width):
+                            rows[i, k] = (
+                                scale * per_step * changes[which, i, k] - tilt * changes[0, i, k]
+                            )
+                    else:
+                        scale *= 2 / 3 if which and mode and seen.averaged else 1.0
+                        for k in range(width):
                             rows[i, k] = scale * jacobian[i, k] if (k < split) == which else 0.0
                 add_channel(system, rows, tallies[which])
+        state = following
     return system, quasi + about_zero(system, theta), llf

@@ -27,17 +27,25 @@ OBSERVED = np.dtype(
         ("jump_pvalue", "f8"),
         ("noise", "f8"),  # variance of the measurement noise
         ("indirect", "i8"),  # whether the drift needs the previous value as an instrument
-        # An increment's variance is factor * (the model's, carried on for variance_lag) + offset.
+        ("averaged", "i8"),
+        # The state behind an observed value is displaced by mean_pull * b Δ + noise_pull * (log p)',
+        # and has the variance mean_spread * σ² Δ + noise_spread. p is the stationary density.
+        ("mean_pull", "f8"),
+        ("mean_spread", "f8"),
+        ("noise_pull", "f8"),
+        ("noise_spread", "f8"),
+        # For a linear model, an observed increment has factor * (the process' variance) + offset,
+        # and the mean that the process reaches after mean_lag steps.
         ("factor", "f8"),
         ("offset", "f8"),
         ("offset_se", "f8"),
-        ("variance_lag", "f8"),
         ("mean_lag", "f8"),
         ("mean_dispersion", "f8"),
         ("dispersion", "f8"),
         ("lag1_left", "f8"),  # the part of c that the observation model does not explain
         ("decay", "f8"),
         ("memoryless", "i8"),
+        ("balance", "f8"),  # weight of the condition that no probability flows
     ]
 )
 
@@ -110,14 +118,17 @@ def observe(
     c, error = unbiased_lag1(survey), screens["lag1_se"]
     if not survey.whole:
         c = totals[..., L.PAIR_ZZ] / squares
-        error = error * np.sqrt(screens["n"] / np.maximum(totals[..., L.PAIRS], 1))
+        # The rough mean's own error stays that of the sample.
+        sampled = np.maximum(screens["n"], 1)
+        error = np.sqrt(error**2 * sampled / np.maximum(totals[..., L.PAIRS], 1) + room / sampled)
     error = np.maximum(error, 1 / np.sqrt(np.maximum(totals[..., L.PAIRS], 1)))
     shortfall = (_lag1_of_means(phi) if averaged else 0.0) - c
 
     weight = np.full(c.shape, float(noise is True))
     if noise == "auto":
-        # The formula for means is exact for linear models only, so it gets more room.
-        least = 0.03 if averaged else 0.006
+        # The formula for means is exact for linear models only, as is the rough mean of uneven steps.
+        uneven = survey.plans["classes"][:, None] > 1
+        least = 0.006 + (0.02 + 0.2 * averaged + 0.12 * uneven) * (1 - phi) + 0.02 * averaged
         weight = ramp(shortfall / error, 2.8, 4.0) * ramp(shortfall, least, 2 * least) * (phi > 0.3)
     exact = np.clip(phi - np.maximum(c, -0.495) * room / phi**2, 0.05, 1 - 1e-3 * (1 - phi))
     clean = _of_means(-np.log(exact)) if averaged else exact
@@ -128,16 +139,29 @@ def observe(
 
     observed["noise"] = np.where(share > 0, share * variance, 0)
     observed["indirect"] = indirect = (share > 0) | averaged
-    observed["factor"] = (
-        2 * (a + np.expm1(-a)) / a**2 * (1 - f * f) / -np.expm1(-2 * a) if averaged else 1
-    )
+    observed["averaged"], observed["factor"] = averaged, 1
+    if averaged:
+        kept, reach = 2 * (a + np.expm1(-a)) / a**2, -np.expm1(-a) / a
+        rate = np.log(kept / reach)
+        observed["factor"] = kept * (1 - f * f) / -np.expm1(-2 * a)
+        observed["mean_pull"] = rate / a
+        observed["mean_spread"] = (1 - reach**2 / kept) * rate / -np.expm1(-2 * rate) / a
+    lost = np.maximum(share * room, 1e-12)
+    observed["noise_pull"] = observed["noise"] * (1 - lost) * -np.log1p(-lost) / lost
+    observed["noise_spread"] = observed["noise_pull"] / (1 - lost / 2)
     observed["offset"] = observed["noise"] * (1 + phi * f)
     observed["offset_se"] = np.where(
         share > 0, (2.5 if averaged else 1.8) * error * variance / phi**2, 0
     )
-    observed["variance_lag"] = np.minimum(np.log(f / phi) / a, 4)
     observed["mean_lag"] = np.minimum(-np.log(phi) / a, 5)
     observed["mean_dispersion"] = np.where(indirect, 1 + c + np.maximum(c, 0), 1).clip(0.5)
     observed["lag1_left"] = -shortfall * np.where(shortfall > 0, 1 - weight, 1)
     observed["decay"] = a
     observed["memoryless"] = 1 + screens["slope"] < weakest_memory(screens["n"])
+    # That condition overlaps with the mean's, and every start and end of a path disturbs it. A
+    # group starts and ends too often, and uneven steps are informative without it.
+    runs = totals[..., L.PATHS] + totals[..., L.GAPS]
+    plain = ~indirect & (survey.plans["classes"][:, None] == 1) & (screens.shape[1] == 1)
+    observed["balance"] = (
+        plain * 0.4 / (1 + 4 * runs**2 / (a * np.maximum(totals[..., L.PAIRS], 1)))
+    )

@@ -208,3 +208,29 @@ def _average(
             means[k, j] = root_weight * (means[k, j] - mean[j])
     between = product(transposed(means), means) if full else within
     return mean, within, between, spread
+
+
+@helper
+def nuisance_rows(
+    width: int, start: int, base: Array, size: float, other: Array, other_start: int
+) -> Array:
+    """Rows for ``posterior``: a base of the given size, and the other curve's prior."""
+    rows = np.zeros((base.shape[0] + other.shape[1], width))
+    for r in range(base.shape[0]):
+        for j in range(base.shape[1]):
+            rows[r, start + j] = size * base[r, j]
+    for r in range(other.shape[1]):
+        for j in range(other.shape[0]):
+            rows[base.shape[0] + r, other_start + j] = other[j, r]
+    return rows
+
+
+@helper
+def prior_root(priors: Priors, size: float, spread: Array) -> Array:
+    """A square root of the average prior covariance of a curve."""
+    covariance, trace = product(transposed(priors.base), priors.base), 0.0
+    for i in range(spread.shape[0]):
+        for j in range(spread.shape[0]):
+            covariance[i, j] = size**2 * covariance[i, j] + spread[i, j]
+        trace += covariance[i, i]
+    return cholesky(covariance, 1e-13 * trace)[0]

@@ -41,6 +41,11 @@ _POLYNOMIAL = (
     (_WARPED, 2, 0.03),
 )
 _NOTHING = 0.35
+#: Local priors add a step or a bump to a gentle background. Their widths, in knot intervals, and
+#: their total probability:
+_WIDTHS, _LOCAL_CHANCE = (1.0, 1.7, 3.0, 5.0), 0.1
+#: Kinds of prior, in the order in which the solver admits them.
+POLYNOMIAL, SMOOTH, LOCAL = range(3)
 _POINTS = 513
 
 
@@ -58,6 +63,7 @@ class Priors(NamedTuple):
     #: Prior k owns features[starts[k]:starts[k + 1]].
     starts: Array
     log_prior: Array
+    kind: Array
 
 
 @cache
@@ -109,7 +115,7 @@ def _polynomials(u: Array, mass: Array) -> Array:
 
 @helper
 def make_priors(
-    known: Catalogue, axes: Array, mass: Array, interpolate: Array, fixed: int
+    known: Catalogue, axes: Array, mass: Array, interpolate: Array, fixed: int, local: bool
 ) -> Priors:
     """The priors of one curve, whose polynomials below degree ``fixed`` are free.
 
@@ -120,8 +126,10 @@ def make_priors(
     powers = (_polynomials(axes[_WARPED], mass), _polynomials(axes[_PLAIN], mass))
     base = powers[_PLAIN][:fixed]
     most = len(_POLYNOMIAL) + len(_SMOOTH) + 1
-    rows = np.empty((most * size, size))
-    starts, log_prior = np.zeros(most + 1, np.int64), np.empty(most)
+    places = 6 * size if local else 0
+    rows = np.empty((most * size + 5 * places, size))
+    starts, kind = np.zeros(most + places + 1, np.int64), np.zeros(most + places, np.int64)
+    log_prior = np.empty(most + places)
     log_prior[0], count = math.log(_NOTHING), 1
     for k in range(most - 1):
         first = last = starts[count]
@@ -136,7 +144,7 @@ def make_priors(
             _, axis, length, chance = _SMOOTH[k]
             rank = min(known.starts[k + 1] - known.starts[k], size, int(10 + 2.5 / length))
             for r in range(rank if length * size > 0.75 else 0):
-                table = known.rows[known.starts[k] + r]
+                table, kind[count] = known.rows[known.starts[k] + r], SMOOTH
                 for j in range(size):
                     place = axes[axis, j] * (_POINTS - 1)
                     i = min(int(place), _POINTS - 2)
@@ -153,4 +161,37 @@ def make_priors(
             log_prior[count], starts[count + 1] = math.log(chance), last
             count += 1
     features = product(rows[: starts[count]], interpolate)
-    return Priors(product(base, interpolate), features, starts[: count + 1], log_prior[:count])
+    for r in range(features.shape[0]):
+        for j in range(size):
+            rows[r, j] = features[r, j]
+    background = product(powers[_PLAIN], interpolate)
+    for width in _WIDTHS:
+        stride = int(width * 0.7 + 0.5)
+        for centre in range(2, size - 2 if local and 5 * width < size else 0, stride):
+            for bump in range(2):
+                _local(rows[starts[count] :], axes[_WARPED], centre, width, bump, background)
+                log_prior[count] = math.log(_LOCAL_CHANCE * stride / (2 * len(_WIDTHS) * size))
+                starts[count + 1], kind[count] = starts[count] + 5, LOCAL
+                count += 1
+    return Priors(
+        background[:fixed],
+        rows[: starts[count]],
+        starts[: count + 1],
+        log_prior[:count],
+        kind[:count],
+    )
+
+
+@helper
+def _local(rows: Array, u: Array, centre: int, width: float, bump: int, background: Array) -> None:
+    """Five features: a step or a bump, its shift, its stretch, and a faint line and parabola."""
+    scale = 2 / (width * (u[centre + 1] - u[centre - 1]))
+    for j in range(u.size):
+        z = min(max((u[j] - u[centre]) * scale, -8.0), 8.0)
+        decay = math.exp(-z * z / 2 if bump else -2 * z)
+        if bump:
+            rows[0, j], rows[1, j], rows[2, j] = 2 * decay, 0.7 * z * decay, 0.5 * z * z * decay
+        else:
+            step = (1 - decay) / (1 + decay)
+            rows[0, j], rows[1, j], rows[2, j] = step, 0.4 * (1 - step**2), 0.3 * z * (1 - step**2)
+        rows[3, j], rows[4, j] = 0.08 * background[1, j], 0.03 * background[2, j]

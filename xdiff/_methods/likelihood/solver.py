@@ -69,7 +69,8 @@ class LikelihoodSolver(Solver):
         solved = np.zeros(screens.shape, SOLVED)
         solved["knots"] = np.where(records["status"], 0, _knots(counts))
         spent = screens["nodes"] / np.maximum(screens["n"], 10)
-        solved["overfit"] = 1 / (1 - spent) if survey.whole else 1 / (1 + spent)
+        solved["overfit"][..., 0] = 1 / (1 - spent) if survey.whole else 1 / (1 + spent)
+        solved["overfit"][..., 1] = 1 + 2 / np.maximum(counts, 1)
         width = 3 * solved["knots"].max() // 2 + 6
         means, covariances = (
             np.zeros((*screens.shape, width)),
