@@ -81,7 +81,7 @@ def cluster():
             small = _watched(tenth.diffusion.fit_sigma2, pids)[1]
             theirs = _watched(paths.data.sum().compute, pids)[0]
             ours, large = _watched(paths.diffusion.fit_sigma2, pids)
-            work = f"10⁹, cluster, {source}; worker memory {small:.0f} MB at 10⁸, {large:.0f} MB at 10⁹"
+            work = f"10⁹, cluster, {source}; a worker holds {large:.0f} MB ({small:.0f} at 10⁸)"
             row(
                 work,
                 f"{ours:.3g} s",

@@ -27,8 +27,9 @@ def double_well() -> xr.DataArray:
 def short_rate() -> xr.DataArray:
     days = pd.bdate_range("1985-01-01", periods=40 * 252 + 1, name="time")
     paths = xdiff.simulate(
-        lambda x: 0.8 * (4 - x), lambda x: 0.6 * np.sqrt(np.abs(x)), n_paths=1, n_steps=len(days) - 1,
-        T=40, x0=4, jumps=xdiff.Jumps(2, stats.norm(0, 0.3), lambda x: np.sqrt(np.abs(x))), rng=2,
+        lambda x: 0.8 * (4 - x), lambda x: 0.6 * np.sqrt(np.abs(x)),
+        n_paths=1, n_steps=len(days) - 1, T=40, x0=4,
+        jumps=xdiff.Jumps(2, stats.norm(0, 0.3), lambda x: np.sqrt(np.abs(x))), rng=2,
     )  # fmt: skip
     return xr.DataArray(paths.values[0], [days], name="rate").assign_attrs(
         long_name="short rate",

@@ -11,7 +11,7 @@ from xdiff._results.results import DiffusionResults
 
 @xr.register_dataarray_accessor("diffusion")
 class DiffusionAccessor:
-    """Fits a diffusion to the paths in a DataArray. Each method takes the arguments of `xdiff.fit`."""
+    """``DataArray.diffusion``. Each method takes the arguments of `xdiff.fit`."""
 
     def __init__(self, paths: xr.DataArray) -> None:
         self._paths = paths
@@ -27,5 +27,5 @@ class DiffusionAccessor:
         return fit_for("sigma2", self._paths, basis, **options).sigma2
 
     def fit_drift(self, basis: str | Basis = "bspline", **options: Unpack[Options]) -> xr.DataArray:
-        """The drift over ``x``, with its band: ``fit(...).drift``. See `xdiff.fit` for the arguments."""
+        """b over ``x``, with its band: ``fit(...).drift``. See `xdiff.fit` for the arguments."""
         return fit_for("drift", self._paths, basis, **options).drift

@@ -44,7 +44,7 @@ def named(value: Any, known: Mapping[str, type[T]], kind: type, argument: str) -
 def check_sizes(K: Any, basis: Basis) -> tuple[int, ...] | None:
     if K is None:
         return None
-    sizes = K if hasattr(K, "__len__") and getattr(K, "ndim", 1) else [K]
+    sizes = K if isinstance(K, range) or np.ndim(K) else [K]
     if not 0 < len(sizes) <= MOST_CANDIDATES:
         raise ValueError(f"K has {len(sizes)} candidates, and the limit is 1 to {MOST_CANDIDATES}.")
     most = MOST_FUNCTIONS if isinstance(basis, Knotted) else MOST_GLOBAL_FUNCTIONS
@@ -57,7 +57,8 @@ def check_sizes(K: Any, basis: Basis) -> tuple[int, ...] | None:
             raise ValueError(f"K must be a positive whole number, or several; got {K!r}.")
         if basis.dimension(int(size)) > most:
             raise ValueError(
-                f"K={size} is over the limit of {most} functions for the {basis.name} basis. Use a smaller K, or leave it out."
+                f"K={size} is over the limit of {most} functions for the {basis.name} basis. Use a "
+                "smaller K, or leave it out."
             )
     return tuple(sorted({int(size) for size in sizes}))
 
@@ -68,7 +69,8 @@ def check_interval(interval: Any, method: Method) -> Interval:
     if isinstance(interval, str):
         if interval.lower() not in ("growing", "real") or not isinstance(method, Ridge):
             raise ValueError(
-                f"interval={interval!r} is not available: give (a, b), or with method='ridge' also 'growing' or 'real'."
+                f"interval={interval!r} is not available: give (a, b), or with method='ridge' also "
+                "'growing' or 'real'."
             )
         return "real" if interval.lower() == "real" else "growing"
     try:
@@ -87,7 +89,8 @@ def check_switch(value: Any, argument: str, method: Method) -> Switch:
         raise ValueError(f"{argument} must be True, False or 'auto', got {value!r}.")
     if value and not isinstance(method, Likelihood):
         raise ValueError(
-            f"{argument}=True needs method='likelihood'; {type(method).__name__} has no such correction."
+            f"{argument}=True needs method='likelihood'; {type(method).__name__} has no such "
+            "correction."
         )
     return bool(value)
 
@@ -103,7 +106,8 @@ def check_states(x: Any, fits: int) -> int | Array | None:
     count = states if isinstance(states, int) else states.size
     if count > MOST_STATES or count * fits > MOST_REPORTED:
         raise ValueError(
-            f"x asks for {count:,} states in each of {fits:,} fits, over the limit of {MOST_STATES:,} "
+            f"x asks for {count:,} states in each of {fits:,} fits, over the limit of "
+            f"{MOST_STATES:,} "
             f"each and {MOST_REPORTED:,} in all. Ask for fewer; predict() serves any others."
         )
     if count < 1 + counted or not (

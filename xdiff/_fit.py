@@ -24,42 +24,11 @@ from xdiff._types import Array
 
 #: Names that results use. A coordinate of the data with such a name gets the suffix "_input".
 _RESERVED = {
-    *(
-        "sigma2",
-        "drift",
-        "stderr",
-        "lower",
-        "upper",
-        "count",
-        "jump_variance",
-        "status",
-        "quantile",
-    ),
-    *(
-        "K_hat",
-        "penalty",
-        "edf",
-        "nobs",
-        "constrained",
-        "capped",
-        "bandwidth",
-        "K",
-        "contrast",
-        "criterion",
-    ),
-    *(
-        "bound",
-        "param",
-        "test",
-        "statistic",
-        "pvalue",
-        "passed",
-        "rate",
-        "term",
-        "condition",
-        "point",
-    ),
-}
+    "sigma2", "drift", "stderr", "lower", "upper", "count", "jump_variance", "status", "quantile",
+    "K_hat", "penalty", "edf", "nobs", "constrained", "capped", "bandwidth", "K", "contrast",
+    "criterion", "bound", "param", "test", "statistic", "pvalue", "passed", "rate", "term",
+    "condition", "point",
+}  # fmt: skip
 
 
 class Options(TypedDict, total=False):
@@ -168,7 +137,8 @@ def fit_for(
     """Fit, for a caller that wants one curve or (with None) all."""
     if unknown := set(options) - set(Options.__annotations__):
         raise TypeError(
-            f"Unknown argument {unknown.pop()!r}. The arguments are basis, {', '.join(Options.__annotations__)}."
+            f"Unknown argument {unknown.pop()!r}. The arguments are basis, "
+            f"{', '.join(Options.__annotations__)}."
         )
     given: dict[str, Any] = dict(options)
     method: Method = check.named(given.get("method", "likelihood"), METHODS, Method, "method")

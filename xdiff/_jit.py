@@ -12,9 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-from llvmlite import ir
 from numba.core import event
-from numba.extending import intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -65,28 +63,6 @@ def helper(function: F) -> F:
 def inlined(function: F) -> F:
     """A large helper with one caller. Each level of calls optimises all below it again."""
     return numba.njit(inline="always", **_FLAGS)(function)
-
-
-@intrinsic
-def add_row(context: Any, sums: Any, row: Any, factor: Any, terms: Any) -> Any:
-    """``sums[row, :] += factor * terms`` as one vector operation; numba leaves it scalar."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        array, index, scale, values = arguments
-        vector = ir.VectorType(ir.DoubleType(), len(terms))
-        lanes = scales = ir.Constant(vector, ir.Undefined)
-        for k in range(len(terms)):
-            lane = ir.Constant(ir.IntType(32), k)
-            lanes = builder.insert_element(lanes, builder.extract_value(values, k), lane)
-            scales = builder.insert_element(scales, scale, lane)
-        data = context.make_array(sums)(context, builder, array).data
-        offset = builder.mul(index, ir.Constant(index.type, len(terms)))
-        address = builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
-        product = builder.fmul(scales, lanes, flags=["contract"])
-        total = builder.fadd(builder.load(address, align=8), product, flags=["contract"])
-        builder.store(total, address, align=8)
-
-    return numba.void(sums, numba.intp, numba.float64, terms), generate
 
 
 class _Notice(event.Listener):

@@ -40,7 +40,8 @@ class Jumps:
             raise ValueError(f"The rate of jumps must be zero or positive, got {self.rate!r}.")
         if not (hasattr(self.size, "rvs") or hasattr(self.size, "sample")):
             raise TypeError(
-                f"size must be a SciPy distribution such as scipy.stats.norm(0, 1), got {self.size!r}."
+                "size must be a SciPy distribution such as scipy.stats.norm(0, 1), got "
+                f"{self.size!r}."
             )
         if not math.isfinite(self.size.mean()):
             raise ValueError(

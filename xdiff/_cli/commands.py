@@ -74,7 +74,8 @@ def _options(arguments: argparse.Namespace) -> dict[str, Any]:
         }
         for flag in set(settings) - {field.name for field in dataclasses.fields(chosen)}:
             raise ValueError(
-                f"--{flag.replace('_', '-')} does not apply to --{argument} {chosen.name}. Leave it out."
+                f"--{flag.replace('_', '-')} does not apply to --{argument} {chosen.name}. Leave "
+                "it out."
             )
         options[argument] = dataclasses.replace(chosen, **settings)
     for name in ("interval", "x"):

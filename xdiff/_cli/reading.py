@@ -2,6 +2,7 @@
 
 import importlib.util
 import warnings
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,10 @@ def open_files(files: list[str], chunked: bool) -> xr.Dataset:
     except ValueError as error:
         raise ValueError(f"The files cannot be combined by their coordinates: {error}") from None
     assert isinstance(combined, xr.Dataset)
-    combined.set_close(lambda: [dataset.close() for dataset in datasets])  # type: ignore[arg-type]
+    closing = ExitStack()
+    for dataset in datasets:
+        closing.enter_context(dataset)
+    combined.set_close(closing.close)
     return combined
 
 
@@ -57,7 +61,8 @@ def _open(name: str, chunks: str | None) -> xr.Dataset:
             return xr.open_dataset(name, decode_times=False, **settings)
         except OSError as error:
             raise OSError(
-                f"{name} cannot be read as NetCDF or Zarr ({error.strerror or error}). For a table, "
+                f"{name} cannot be read as NetCDF or Zarr ({error.strerror or error}). For a "
+                "table, "
                 "use pandas' to_xarray() in Python."
             ) from None
 
@@ -82,7 +87,8 @@ def pick_variable(dataset: xr.Dataset, name: str | None, by: str | None) -> xr.D
     if name is None:
         if len(names) != 1:
             raise ValueError(
-                f"Choose the variable with --var. The numeric ones are: {', '.join(names) or 'none'}."
+                "Choose the variable with --var. The numeric ones are: "
+                f"{', '.join(names) or 'none'}."
             )
         return dataset[names[0]]
     alike = (
@@ -103,7 +109,8 @@ def select(array: xr.DataArray, texts: list[str], by_label: bool) -> xr.DataArra
         dim, equals, value = text.partition("=")
         if not equals or dim not in array.dims:
             raise ValueError(
-                f"Cannot select {text!r}. Write DIM=VALUE or DIM=START:STOP, with DIM among {list(array.dims)}."
+                f"Cannot select {text!r}. Write DIM=VALUE or DIM=START:STOP, with DIM among "
+                f"{list(array.dims)}."
             )
         try:
             if by_label and dim in array.indexes:

@@ -1,17 +1,21 @@
 """What every method is given, and what it provides."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 
 from xdiff._bases import Basis
 from xdiff._methods.records import COMMON, Field, curve_fields, record_type
-from xdiff._moments.sums import PowerCells, Sums
-from xdiff._moments.survey import Survey
 from xdiff._types import Array
+
+if TYPE_CHECKING:  # These load numba.
+    from xdiff._moments.sums import PowerCells, Sums
+    from xdiff._moments.survey import Survey
 
 Interval: TypeAlias = tuple[float, float] | Literal["growing", "real"] | None
 Switch: TypeAlias = bool | Literal["auto"]
@@ -47,7 +51,7 @@ class Method(ABC):
         return type(self).__name__.lower()
 
     @abstractmethod
-    def solver(self, request: Request) -> "Solver": ...
+    def solver(self, request: Request) -> Solver: ...
 
     @classmethod
     def fields(cls) -> dict[str, Field]:

@@ -52,7 +52,8 @@ def kernel_design(records: Array, curve: str, x: Array) -> Array:
 class KernelSolver(PowerSolver):
     method: Kernel
     unsuitable = (
-        "The bandwidth is too small for the range of the data (the limit is 1/8192 of it; less on a "
+        "The bandwidth is too small for the range of the data (the limit is 1/8192 of it; less on "
+        "a "
         "lazy grid). Give a larger one with Kernel(bandwidth=...), or remove outliers."
     )
 
@@ -140,7 +141,7 @@ class KernelSolver(PowerSolver):
             rule.squared_residuals(curve, fitted).reshape(*value.shape, ORDER).sum(-1), 0
         )
         records[f"{curve}_contrasts"][:, 0] = squared.sum(1) / total
-        # A cell's own residuals are too few in the tails, so its variance borrows from its neighbours.
+        # In the tails a cell has too few residuals, so its variance borrows from its neighbours.
         noise = smoothed(squared / size)
         records[f"{curve}_cov"] = noise / size
         variance = (weight * smoothed(records[f"{curve}_cov"], 2)).sum(1) / total

@@ -55,7 +55,8 @@ class LeastSquaresSolver(PowerSolver):
         edges = np.unique(np.concatenate([fine, *(basis.breaks(K) for K in candidates)]))
         self.powers = PowerCells(edges[np.append(np.diff(edges) > 1e-13, True)], order)
         self.unsuitable = (
-            f"The {basis.name} basis lives on {basis.domain}, and near zero, which the data do not. "
+            f"The {basis.name} basis lives on {basis.domain}, and near zero, which the data do "
+            "not. "
             "Use standardize=True, or another basis."
         )
 
@@ -119,7 +120,7 @@ class LeastSquaresSolver(PowerSolver):
             records["support"] = zero[:, None] + unit[:, None] * basis.domain
 
     def _design(self, K: int, records: Array, plans: Array) -> Array:
-        """The functions at the nodes, on the reference domain; one matrix for all fits if compact."""
+        """The functions at the nodes, on the reference domain; shared by all fits if compact."""
         basis, t = self.request.basis, nodes_of(self.powers.edges, self.powers.order)[None]
         if not basis.compact:
             t = (

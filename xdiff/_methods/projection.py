@@ -4,6 +4,7 @@
 greatest sum of their squares.
 """
 
+import math
 from functools import cache
 
 import numpy as np
@@ -60,7 +61,7 @@ class ProjectionSolver(LeastSquaresSolver):
             )
         inverse = 1 / np.maximum(least, 1e-100)
         time = records["total_time"] / records["time_scale"]
-        room = time / np.log(np.maximum(time, np.e)) * width / greatest
+        room = time / np.log(np.maximum(time, math.e)) * width / greatest
         return inverse / (C_T * room), np.maximum(inverse**2, 1) / (D_T * room)
 
     def choose(self, records: Array, K: int, normal: Normal) -> Choice:

@@ -64,7 +64,7 @@ class PowerSolver(Solver):
 
     @abstractmethod
     def place(self, records: Array, plans: Array) -> None:
-        """Fill in where the fit holds: its interval, its support, and its basis' origin and scale."""
+        """Fill in the fit's interval and support, and its basis' origin and scale."""
 
     @abstractmethod
     def estimate(self, records: Array, rule: Rule) -> None: ...
@@ -112,7 +112,7 @@ class PowerSolver(Solver):
         records["data_range"] = np.where(
             apart & (rule.totals[L.ONES] == rule.cells[L.ONES].sum(1))[:, None], covered, whole
         )
-        records["bin_edges"] = np.linspace(*covered.T, BINS + 1, axis=1)
+        records["bin_edges"] = np.linspace(covered[:, 0], covered[:, 1], BINS + 1, axis=1)
         running = np.cumsum(np.insert(rule.cells[[L.ONES, L.TIME, L.MOVE, L.SQUARE]], 0, 0, -1), -1)
         edges = np.clip(edges, covered[:, :1], covered[:, 1:])
         binned = interpolate(records["bin_edges"], edges, running)

@@ -3,15 +3,19 @@
 The fields are also the variables of a saved fit, and ``docs/file-format.md`` describes them.
 """
 
-from typing import NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from xdiff._errors import FEWEST_INCREMENTS, Status
 from xdiff._moments import layout as L
-from xdiff._moments.sums import Sums
-from xdiff._moments.survey import Survey
 from xdiff._types import Array
+
+if TYPE_CHECKING:  # These load numba.
+    from xdiff._moments.sums import Sums
+    from xdiff._moments.survey import Survey
 
 BINS = 32
 TESTS = (

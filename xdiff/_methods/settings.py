@@ -88,7 +88,8 @@ class Ridge(Method):
     penalty
         ``"compact"`` (equation 15), ``"growing"`` (16), ``"real"`` (17) or ``"one_path"`` (19).
     standardize
-        Apply the paper to states and σ² of order one, and map back. False is the paper to the letter.
+        Apply the paper to states and σ² of order one, and map back. False is the paper to the
+        letter.
     """
 
     kappa: float | None = None
@@ -129,7 +130,8 @@ class Projection(Method):
     kappa
         The constant c_cal of the penalty c_cal m / (NT). None takes our calibration.
     standardize
-        Apply the paper to states and σ² of order one, and map back. False is the paper to the letter.
+        Apply the paper to states and σ² of order one, and map back. False is the paper to the
+        letter.
     """
 
     kappa: float | None = None

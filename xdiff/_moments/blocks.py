@@ -22,7 +22,7 @@ _GOLDEN = 0.6180339887498949
 
 def _frozen(array: Array, dtype: type) -> Array:
     """A read-only C array, so that the kernels are compiled for one type only."""
-    view = np.ascontiguousarray(array, dtype).view()
+    view: Array = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False
     return view
 

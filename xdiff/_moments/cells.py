@@ -19,7 +19,7 @@ def ramp(value: float, start: float, end: float) -> float:
 @helper
 def log2_by_bits(value: float) -> float:
     """log2, linear between powers of two. It is read from the float's bits, so it vectorises."""
-    return (np.float64(value).view(np.int64) - 0x3FF0000000000000) * 2.0**-52  # type: ignore[return-value]
+    return (np.float64(value).view(np.int64) - 0x3FF0000000000000) * 2.0**-52
 
 
 @helper
@@ -52,13 +52,13 @@ def class_of(step: float) -> np.int32:
 @helper
 def step_factors(plan: Record) -> Array:
     """Per class, what turns Δ into the factors of the rough mean and of the rough variance."""
-    factors = np.empty((2, L.CLASSES))
+    factors = np.zeros((L.CLASSES, 4))  # Rows of four, for ``look_up``.
     for k in range(L.CLASSES):
         decay = plan.decay * 2.0 ** (k - L.USUAL_CLASS) + 1e-12
         for moment in range(2):
-            factors[moment, k] = math.expm1(-(moment + 1) * decay) / decay
-            factors[moment, k] /= math.expm1(-(moment + 1) * (plan.decay + 1e-12))
-            factors[moment, k] *= plan.decay + 1e-12
+            factors[k, moment] = math.expm1(-(moment + 1) * decay) / decay
+            factors[k, moment] /= math.expm1(-(moment + 1) * (plan.decay + 1e-12))
+            factors[k, moment] *= plan.decay + 1e-12
     return factors
 
 

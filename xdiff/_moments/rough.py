@@ -8,7 +8,7 @@ from xdiff._jit import helper, kernel
 from xdiff._moments import layout as L
 from xdiff._moments.cells import cell_of, class_of, step_factors, step_of, tabulate
 from xdiff._moments.screens import screen_cycles, screen_residuals
-from xdiff._types import Array, Record
+from xdiff._types import Array, Record, unsigned
 
 _X, _D, _STEP, _TICK, _MEAN, _WEIGHT, _Z = range(7)
 _CELL, _ROW, _LABEL, _KEEP = range(4)
@@ -109,8 +109,8 @@ def _weigh_steps(plan: Record, work: Array, index: Array, n: int) -> None:
     factors = step_factors(plan)
     for i in range(n):
         k = class_of(step[i])
-        work[_MEAN, i] = step[i] * factors[0, k]
-        work[_WEIGHT, i] = 1 / math.sqrt(plan.nugget + (1 - plan.nugget) * step[i] * factors[1, k])
+        work[_MEAN, i] = step[i] * factors[k, 0]
+        work[_WEIGHT, i] = 1 / math.sqrt(plan.nugget + (1 - plan.nugget) * step[i] * factors[k, 1])
 
 
 @helper
@@ -167,13 +167,13 @@ def _fit(
     for turn in range(3):
         sums = np.zeros((nodes, 6))
         for i in range(n):
-            c = np.uint32(cell[i])
+            c = unsigned(cell[i])
             r = (d[i] - (table[c, L.INTERCEPT] + table[c, L.SLOPE] * x[i]) * mean[i]) * weight[i]
             size = abs(r) * table[c, L.PRECISION]
             keep = index[_KEEP, i] > 0 if turn == 0 else size < 3.9
             # A left-out increment keeps a trace of weight, so that no bin is empty.
             h, r = (mean[i] * weight[i], r) if keep else (1e-4, 0.0)
-            b = np.uint32(bin_of[c])
+            b = unsigned(bin_of[c])
             sums[b, 0] += keep
             sums[b, 1] += h * h
             sums[b, 2] += h * h * x[i]
@@ -193,7 +193,7 @@ def _fit(
         _slopes(screen, rough, counts)
         tabulate(plan, screen, rough, table)
     for i in range(n):
-        c = np.uint32(cell[i])
+        c = unsigned(cell[i])
         r = d[i] - (table[c, L.INTERCEPT] + table[c, L.SLOPE] * x[i]) * mean[i]
         z[i] = r * weight[i] * table[c, L.PRECISION]
 

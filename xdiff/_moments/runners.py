@@ -179,7 +179,7 @@ class Graph:
         from dask.task_spec import Alias
 
         name = f"fit-{self._name}"
-        keys = itertools.product([name], *(range(len(sizes)) for sizes in chunks))
+        keys: Any = itertools.product([name], *(range(len(sizes)) for sizes in chunks))
         tasks = {key: Alias(key, handle.key) for key, handle in zip(keys, handles, strict=True)}
         return dask.array.Array(self._graph(name, tasks), name, chunks, dtype=dtype)
 

@@ -170,7 +170,7 @@ def _survey(runner: Threads | Graph, job: _Job, context: Context, tile: Box) -> 
 
 
 def _pick(positions: tuple[Array, ...], chunk: Array) -> Array:
-    return chunk[..., *positions]
+    return chunk[(slice(None),) * (chunk.ndim - len(positions)) + positions]
 
 
 def _look(
@@ -205,10 +205,10 @@ def _sum_and_solve(
     finish = partial(_solve, job.solver, tuple(cut.stop - cut.start for cut in tile))
     boxes = list(_boxes(runner, tile))
     if len(boxes) == 1:
-        task = partial(
-            _scan_and_solve, finish, partial(scan, powers, context.within(boxes[0]), True, True)
+        add_up = partial(scan, powers, context.within(boxes[0]), True, True)
+        return runner.call(
+            partial(_scan_and_solve, finish, add_up), survey, evidence, runner.read(boxes[0])
         )
-        return runner.call(task, survey, evidence, runner.read(boxes[0]))
     sets = []
     for _, stretch in itertools.groupby(boxes, key=lambda box: box[:-1]):
         parts = []

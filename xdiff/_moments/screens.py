@@ -7,7 +7,7 @@ import numpy as np
 from xdiff._jit import helper
 from xdiff._moments import layout as L
 from xdiff._moments.cells import ramp
-from xdiff._types import Array, Record
+from xdiff._types import Array, Record, unsigned
 
 #: E[z²] / E[|z|]² for a normal z, given |z| < 3.
 _NORMAL_CORE = 1.555
@@ -136,7 +136,7 @@ def screen_cycles(
         turns = 1 / period
         for i in range(n):
             turn = tick[i] * turns + 1e-4
-            phase = np.uint32((turn - np.floor(turn)) * (_PHASES - 1e-9))
+            phase = unsigned((turn - np.floor(turn)) * (_PHASES - 1e-9))
             sums[phase, 0] += 1
             sums[phase, 1] += x[i] - sx
             sums[phase, 2] += z[i] - sz

@@ -1,6 +1,7 @@
 """The pass as a reduction: scan a chunk, carry its edges, add."""
 
 import itertools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,6 +42,13 @@ class Sums:
     edges: Array | None = None
 
 
+def _aligned_zeros(shape: tuple[int, ...]) -> Array:
+    """Zeros that start on a cache line, so that adding to a cell touches only one."""
+    size = math.prod(shape)
+    room = np.zeros(size + 8)
+    return room[-room.ctypes.data % 64 // 8 :][:size].reshape(shape)
+
+
 class _Sweeper:
     def __init__(self, survey: Survey, powers: PowerCells | None) -> None:
         self.survey = survey
@@ -56,7 +64,7 @@ class _Sweeper:
             shape = (1, len(powers.edges), powers.order)
             self.tables, self.lookup = np.empty((*lead, 0, 4)), powers.lookup()
         self.sums = Sums(
-            np.zeros((*lead, *shape, L.LANES)),
+            _aligned_zeros((*lead, *shape, L.LANES)),
             np.zeros((*lead, L.TOTALS)),
             np.full((*lead, 4), np.inf),
         )

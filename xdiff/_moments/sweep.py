@@ -13,14 +13,27 @@ import math
 
 import numpy as np
 
-from xdiff._jit import add_row, helper, kernel
+from xdiff._jit import helper, kernel
 from xdiff._moments import layout as L
 from xdiff._moments.cells import cell_of, class_of, step_factors, step_of
-from xdiff._types import Array, Record
+from xdiff._simd import (
+    WIDTH,
+    lanes,
+    load,
+    load_some,
+    look_up,
+    root,
+    scatter,
+    size_of,
+    store,
+    total_of,
+    where,
+)
+from xdiff._types import Array, Record, signed, unsigned
 
 _BUFFER = 640
-_X, _TICK, _STEP, _R, _Z, _WEIGHT, _MEAN = range(7)
-_LABEL, _CELL, _CLASS = range(3)
+_X, _TICK, _STEP, _R, _Z, _WEIGHT, _USED = range(7)
+_LABEL, _CELL, _CLASS, _ROW = range(4)
 
 
 @kernel
@@ -46,23 +59,23 @@ def sweep(
     data rather than joined edges. With ``breaks``, the sums are the papers' power sums.
     """
     closed_left, closed_right, fresh = ends
-    work = np.zeros((7, _BUFFER))
-    index = np.zeros((3, _BUFFER), np.int32)
+    work = np.zeros((7, _BUFFER + 2 * WIDTH))
+    index = np.zeros((4, _BUFFER + 2 * WIDTH), np.int32)
     length = values.shape[2]
     for s in range(values.shape[0]):
         plan = plans[s]
         if plan.status:
             continue
         factors = step_factors(plan)
-        own, total, extent = sums[s].reshape(-1, L.LANES), totals[s], extents[s]
+        own, total, extent = sums[s], totals[s], extents[s]
         for p in range(values.shape[1]):
             row = values[s, p]
             times = ticks[s % ticks.shape[0], p % ticks.shape[1]]
             marks = labels[s % labels.shape[0], p % labels.shape[1]]
-            held = position = handed = np.int64(0)
+            held = position = handed = signed(0)
             while position < length:
                 kept = held
-                while position < length and held < _BUFFER - 64:
+                while position < length and held < _BUFFER - 48:
                     stop = min(length, position + _BUFFER - held)
                     held = _fill(
                         row, times, marks, position, stop, first_tick, work, index, held, total
@@ -70,17 +83,17 @@ def sweep(
                     position = stop
                 if fresh:
                     total[0, L.VALUES] += held - kept
-                low = np.int64(0 if kept == 0 and closed_left else L.HALO)
+                low = signed(0 if kept == 0 and closed_left else L.HALO)
                 high = held - 1 - (0 if position == length and closed_right else L.HALO)
                 if high > low:
                     _steps(plan, work, held)
                     if breaks.size:
-                        _powers(plan, breaks, guesses, work, index, low, high, sums[s], total)
+                        _powers(plan, breaks, guesses, work, index, low, high, own, total)
                     else:
                         _residuals(plan, factors, tables[s], work, index, held, labels.size > 0)
                         _scatter(
                             plan, screens[s], tables[s], work, index, low, high, held, own,
-                            sums.shape[3], total, extent,
+                            total, extent,
                         )  # fmt: skip
                 if closed_left and closed_right and kept == 0 and held > 1:
                     total[0, L.PATHS] += 1
@@ -131,15 +144,15 @@ def _fill(
         label[i] = marks[i]
     if not invalid:
         return held + row.size
-    count = np.uint64(0)
+    count = unsigned(0)
     infinite = 0
     for i in range(row.size):
         value, time = x[i], tick[i]
         x[count], tick[count], label[count] = value, time, label[i]
-        count += np.uint64((value - value == 0.0) & (value != L.FILL) & (time == time))
+        count += unsigned((value - value == 0.0) & (value != L.FILL) & (time == time))
         infinite += abs(value) == np.inf
     total[0, L.INFINITE] += infinite
-    return held + np.int64(count)  # type: ignore[return-value]
+    return held + signed(count)
 
 
 @helper
@@ -155,42 +168,31 @@ def _steps(plan: Record, work: Array, held: int) -> None:
 def _residuals(
     plan: Record, factors: Array, table: Array, work: Array, index: Array, held: int, grouped: bool
 ) -> None:
-    x, step, r, z, weight, mean = (
-        work[_X],
-        work[_STEP],
-        work[_R],
-        work[_Z],
-        work[_WEIGHT],
-        work[_MEAN],
-    )
+    """Each increment's cell, its residual r, and z."""
+    x, step, r, z, weight = work[_X], work[_STEP], work[_R], work[_Z], work[_WEIGHT]
     label, cell, kind = index[_LABEL], index[_CELL], index[_CLASS]
     centre, inverse, gain, offset = plan.centre, plan.inverse, plan.gain, plan.offset
-    last, width, nugget = plan.cells - 1.0, table.shape[1], plan.nugget
-    for i in range(held):
+    last, width, nugget, uneven = plan.cells - 1.0, table.shape[1], plan.nugget, plan.classes > 1
+    padded = (held + WIDTH - 1) // WIDTH * WIDTH
+    for i in range(padded):
         cell[i] = cell_of((x[i] - centre) * inverse, gain, offset, last)
-        mean[i] = step[i]
-        weight[i] = 1.0 if step[i] > 0 else 0.0
-        kind[i] = 0
-    if plan.classes > 1:
-        for i in range(held):
-            kind[i] = class_of(step[i])
-        for i in range(held):
-            k = np.uint32(kind[i])
-            mean[i] = step[i] * factors[0, k]
-            z[i] = nugget + (1 - nugget) * step[i] * factors[1, k]
-        for i in range(held):
-            weight[i] /= math.sqrt(z[i])
-    rows = table.reshape(-1, 4)
-    for i in range(held - 1):
-        c = np.uint64(cell[i])
-        if grouped:
-            c += np.uint64(max(label[i], -2 - label[i], 0) * width)
-        r[i] = (
-            x[i + 1] - x[i] - (rows[c, L.INTERCEPT] + rows[c, L.SLOPE] * (x[i] - centre)) * mean[i]
-        )
-        weight[i] *= rows[c, L.PRECISION]
-        z[i] = r[i] * weight[i]
-    z[held - 1] = 0.0
+    place = index[_ROW] if grouped else cell
+    for i in range(padded if grouped else 0):
+        place[i] = cell[i] + max(label[i], -2 - label[i], 0) * width
+    for i in range(padded if uneven else 0):
+        kind[i] = class_of(step[i])
+    for i in range(0, held, WIDTH):
+        intercept, slope, precision, _ = look_up(table, place, i)
+        here, length = load(x, i), load(step, i)
+        mean = (intercept + slope * (here - centre)) * length
+        if uneven:
+            of_mean, of_variance, _, _ = look_up(factors, kind, i)
+            mean *= of_mean
+            precision /= root(nugget + (1 - nugget) * length * of_variance)
+        residual = where(length, load(x, i + 1) - here - mean)
+        store(r, i, residual)
+        store(z, i, residual * precision)
+        store(weight, i, precision)
 
 
 @helper
@@ -204,68 +206,83 @@ def _scatter(
     high: int,
     held: int,
     sums: Array,
-    classes: int,
     total: Array,
     extent: Array,
 ) -> None:
-    """Add the increments from low to high to the sums of their cells, one run of a label at a time."""
-    width, centre = table.shape[1], plan.centre
-    start = low
-    while start < high:
-        g = index[_LABEL, start]
-        label = index[_LABEL, start:high]
-        same = 0
-        for i in range(min(label.size, 8)):
-            same += label[i] == g
-        if same == 8:
-            same = 0
-            for i in range(label.size):
-                same += label[i] == g
-        count = same
-        if count < label.size:
-            count = 1
-            while label[count] == g:
-                count += 1
-        if g >= 0:
-            x, step, r = work[_X, start:], work[_STEP, start:], work[_R, start:]
-            z, weight = work[_Z, start:], work[_WEIGHT, start:]
-            cell, kind = index[_CELL, start:], index[_CLASS, start:]
-            cut, base = screens[g].cut, g * L.TIERS * classes * width
-            least, most = extent[g, L.LOW], -extent[g, L.MINUS_HIGH]
-            for i in range(count):
-                row = base + kind[i] * width + cell[i]
-                if step[i] == 0.0:
-                    total[g, L.GAPS] += 1
-                    continue
+    """Add the increments from low to high to the sums of their cells."""
+    (_, _, classes, width, _), centre, count = sums.shape, plan.centre, high - low
+    x, step, r, z = work[_X, low:], work[_STEP, low:], work[_R, low:], work[_Z, low:]
+    label, cell, kind = index[_LABEL, low:], index[_CELL, low:], index[_CLASS, low:]
+    row, used = index[_ROW], work[_USED]
+    per_group, per_class = np.int32(L.TIERS * classes * width), np.int32(width * (plan.classes > 1))
+    first, changes = label[0], False
+    for i in range((count + WIDTH - 1) // WIDTH * WIDTH):
+        row[i] = max(label[i], np.int32(0)) * per_group + kind[i] * per_class + cell[i]
+        changes |= (label[i] != first) & (i < count)
+    start = 0
+    while start < count:
+        g, stop = label[start], start + 1 if changes else count
+        while stop < count and label[stop] == g:
+            stop += 1
+        for i in range(start, stop, WIDTH):
+            store(used, i, where(load(step, i), g >= 0))
+        if g >= 0 and _tally(screens[g].cut, work, low + start, stop - start, total[g], extent[g]):
+            cut, least, most = screens[g].cut, extent[g, L.LOW], -extent[g, L.MINUS_HIGH]
+            for i in range(start, stop):
                 if abs(z[i]) > cut:
                     tier = _judge(
-                        screens[g], table[g], work, index, start + i, held, total[g], extent[g]
+                        screens[g], table[g], work, index, low + i, held, total[g], extent[g]
                     )
-                    if tier < 0:
-                        continue
-                    row += tier * classes * width
-                here, there, length = x[i], x[i + 1], step[i]
-                if (min(here, there) < least) | (max(here, there) > most):
-                    least, most = min(least, here, there), max(most, here, there)
-                follows = step[i + 1] if abs(z[i + 1]) < 25.0 else 0.0
-                move = x[i + 2] - there if follows > 0.0 else 0.0
-                state = (here - centre) * length
-                terms = (1.0, length, length * length, state, r[i], r[i] * r[i], move, follows)
-                add_row(sums, row, 1.0, terms)
+                    row[i] += max(tier, 0) * classes * width
+                    used[i] = tier >= 0
+                if (
+                    (x[i] < least) | (x[i] > most) | (x[i + 1] < least) | (x[i + 1] > most)
+                ) and used[i]:
+                    least, most = min(least, x[i], x[i + 1]), max(most, x[i], x[i + 1])
             extent[g, L.LOW], extent[g, L.MINUS_HIGH] = least, -most
+        start = stop
+    store(used, count, 0.0)
+    for i in range(0, count, WIDTH):
+        one = load(used, i)
+        length, residual = where(one, load(step, i)), where(one, load(r, i))
+        follows = where(one, where(size_of(load(z, i + 1)) < 25.0, load(step, i + 1)))
+        move = where(follows, load(x, i + 2) - load(x, i + 1))
+        state = where(one, (load(x, i) - centre) * length)
+        scatter(
+            sums,
+            row,
+            i,
+            (one, length, length * length, state, residual, residual * residual, move, follows),
+        )
 
-            pairs = products = squares = weights = 0.0
-            for i in range(count):
-                paired = (step[i] * step[i + 1] > 0.0) & (abs(z[i]) < cut) & (abs(z[i + 1]) < cut)
-                pairs += 1.0 if paired else 0.0
-                products += z[i] * z[i + 1] if paired else 0.0
-                squares += z[i] * z[i] if paired else 0.0
-                weights += weight[i] * weight[i + 1] if paired else 0.0
-            total[g, L.PAIRS] += pairs
-            total[g, L.PAIR_ZZ] += products
-            total[g, L.PAIR_Z2] += squares
-            total[g, L.PAIR_WEIGHT] += weights
-        start += count
+
+@helper
+def _tally(cut: float, work: Array, start: int, count: int, total: Array, extent: Array) -> bool:
+    """Add a run of one group to its totals; say whether any of it is large, or a new extreme."""
+    x, step, z, weight = work[_X], work[_STEP], work[_Z], work[_WEIGHT]
+    middle, reach = (
+        (extent[L.LOW] - extent[L.MINUS_HIGH]) / 2,
+        -(extent[L.LOW] + extent[L.MINUS_HIGH]) / 2,
+    )
+    steps = usual = pairs = products = squares = weights = lanes(0.0)
+    for i in range(start, start + count, WIDTH):
+        here, there = load(z, i), load(z, i + 1)
+        valid = load_some(step, i, start + count - i) > 0.0
+        small = where(size_of(here) <= cut, valid)
+        paired = where(load(step, i + 1), where(size_of(there) <= cut, small))
+        inside = where(
+            size_of(load(x, i) - middle) < reach, size_of(load(x, i + 1) - middle) < reach
+        )
+        steps, usual, pairs = steps + valid, usual + where(inside, small), pairs + paired
+        products += where(paired, here * there)
+        squares += where(paired, here * here)
+        weights += where(paired, load(weight, i) * load(weight, i + 1))
+    total[L.GAPS] += count - total_of(steps)
+    total[L.PAIRS] += total_of(pairs)
+    total[L.PAIR_ZZ] += total_of(products)
+    total[L.PAIR_Z2] += total_of(squares)
+    total[L.PAIR_WEIGHT] += total_of(weights)
+    return total_of(steps - usual) > 0
 
 
 @helper
@@ -337,7 +354,6 @@ def _powers(
     """
     x, step, label = work[_X, low:], work[_STEP, low:], index[_LABEL, low:]
     cells, order = sums.shape[2], sums.shape[3]
-    rows = sums.reshape(-1, L.LANES)
     start, width, slots = plan.start, plan.width, guesses.size - 1.0
     for i in range(high - low):
         g = label[i]
@@ -347,11 +363,11 @@ def _powers(
             total[g, L.GAPS] += 1
             continue
         place = (x[i] - start) / width
-        cell, t = np.uint64(cells - 1), 0.0
+        cell, t = unsigned(cells - 1), 0.0
         if 0.0 <= place <= 1.0:
-            cell = np.uint64(guesses[np.uint64(place * slots)])
+            cell = unsigned(guesses[unsigned(place * slots)])
             while place >= breaks[cell, 1]:
-                cell += np.uint64(1)
+                cell += unsigned(1)
             t = (place - breaks[cell, 0]) * breaks[cell, 2] - 1.0
         move = x[i + 1] - x[i]
         square = move * move / step[i]
@@ -359,9 +375,11 @@ def _powers(
         if step[i + 1] > 0.0:
             both, share = x[i + 2] - x[i], 1.0 / (step[i] + step[i + 1])
             square_bias, move_bias = both * both * share - square, both * share * step[i] - move
-        terms = (1.0, step[i], move, move * move, square, square * square, square_bias, move_bias)
-        row = (g * cells + np.int64(cell)) * order
+        terms = lanes(
+            (1.0, step[i], move, move * move, square, square * square, square_bias, move_bias)
+        )
+        first = (g * cells + signed(cell)) * order * WIDTH
         before, now = t, 1.0
-        for k in range(order):
-            add_row(rows, row + k, now, terms)
+        for k in range(first, first + order * WIDTH, WIDTH):
+            store(sums, k, load(sums, k) + now * terms)
             before, now = now, 2.0 * t * now - before

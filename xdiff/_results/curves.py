@@ -1,5 +1,7 @@
 """The estimates as functions of the state, on plain arrays of shape (fit, point)."""
 
+from functools import partial
+
 import numpy as np
 
 from xdiff._bases import Basis
@@ -88,36 +90,31 @@ class Curve:
         return rows * covariance[:, None] if covariance.ndim == 2 else rows @ covariance[:, :m, :m]
 
     def evaluate(self, records: Array, x: Array, errors: bool = False) -> Array:
-        """Values at states (fit or 1, point), then standard errors if asked; NaN for failed fits."""
+        """Values at states (fit or 1, point), then standard errors if asked; NaN if no fit."""
         x = np.broadcast_to(x, (len(records), x.shape[-1]))
         out = np.full((1 + errors, *x.shape), np.nan)
         sizes = np.where(succeeded(records), records[f"{self.name}_K_hat"], 0)
+
+        def work(fits: Array, points: slice) -> None:
+            part, states = records[fits], x[fits, points]
+            known = ~np.isnan(states)
+            rows, value, doubt = self.rows(part, np.where(known, states, part["origin"][:, None]))
+            out[0, fits, points] = np.where(known, value, np.nan)
+            if errors:
+                variance = np.maximum(np.einsum("fxm,fxm->fx", self.covary(part, rows), rows), 0)
+                out[1, fits, points] = np.where(known, np.sqrt(variance + doubt**2), np.nan)
+
+        def some_fits(which: Array, part: slice) -> None:
+            work(which[part], slice(None))
+
         for K in np.unique(sizes[sizes > 0]):
             which = np.flatnonzero(sizes == K)
             width = self.terms(K) * (8 if isinstance(self.method, Kernel) else 1)
-            by_fit = len(which) > 1 and x.shape[1] * width < 1 << 22
-
-            def work(fits: Array, points: slice) -> None:
-                part, states = records[fits], x[fits, points]
-                known = ~np.isnan(states)
-                rows, value, doubt = self.rows(
-                    part, np.where(known, states, part["origin"][:, None])
-                )
-                out[0, fits, points] = np.where(known, value, np.nan)
-                if errors:
-                    variance = np.einsum("fxm,fxm->fx", self.covary(part, rows), rows)
-                    out[1, fits, points] = np.where(
-                        known, np.sqrt(np.maximum(variance, 0) + doubt**2), np.nan
-                    )
-
-            if by_fit:
-                in_threads(
-                    lambda part, which=which: work(which[part], slice(None)),
-                    len(which),
-                    x.shape[1] * width,
-                )  # type: ignore[misc]
-            for fit in () if by_fit else which[:, None]:
-                in_threads(lambda part, fit=fit: work(fit, part), x.shape[1], width)  # type: ignore[misc]
+            if len(which) > 1 and x.shape[1] * width < 1 << 22:
+                in_threads(partial(some_fits, which), len(which), x.shape[1] * width)
+            else:
+                for fit in which[:, None]:
+                    in_threads(partial(work, fit), x.shape[1], width)
         return out
 
     def band(self, value: Array, stderr: Array, z: Array | float) -> tuple[Array, Array]:

@@ -43,7 +43,7 @@ def domain(model: Model, records: Array) -> Domain:
 
 
 def coefficients(model: Model, records: Array, x: Array) -> tuple[Array, Array]:
-    """σ², kept just above zero, and b. What the method lacks comes from the binned data, or is 0."""
+    """σ², kept just above zero, and b. A method's missing σ² comes from the bins; its b is 0."""
     curves = model.method.curves
     if "sigma2" in curves:
         s = curve_of(model, "sigma2").evaluate(records, x)[0]

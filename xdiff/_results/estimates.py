@@ -208,7 +208,8 @@ def predict(model: Model, x: Any, extrapolate: bool) -> xr.Dataset:
     index, x = xr.align(index, x, join="inner", copy=False)
     if index.size == 0 or (x.size == 0 and x.ndim > 1):
         raise ValueError(
-            f"x has no labels in common with the fit along {list(model.dims)}. Check its coordinates."
+            f"x has no labels in common with the fit along {list(model.dims)}. Check its "
+            "coordinates."
         )
     others = [dim for dim in x.dims if dim not in model.dims]
     sizes = {dim: index.sizes[dim] if set(model.dims) & set(x.dims) else 1 for dim in model.dims}

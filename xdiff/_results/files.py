@@ -78,7 +78,11 @@ def _describe_basis(model: Model) -> tuple[dict[str, Any], dict[str, xr.Variable
         if basis.compact
         else np.clip([reach.min() - 10, reach.max() + 10], *basis.domain)
     )
-    points = basis.points if isinstance(basis, Tabulated) else np.linspace(*ends, _TABLE_POINTS)
+    points = (
+        basis.points
+        if isinstance(basis, Tabulated)
+        else np.linspace(ends[0], ends[1], _TABLE_POINTS)
+    )
     tables = {
         f"basis_{K}": xr.Variable(
             (f"{_PREFIX}point", f"{_PREFIX}basis_{K}_term"), basis.evaluate(points, K)
@@ -210,11 +214,13 @@ def open_model(path: str | os.PathLike[str]) -> Model:
         version = dataset.attrs.get("xdiff_format")
         if not isinstance(version, int | np.integer):
             raise ValueError(
-                f"{path} is not a saved xdiff fit: it has no xdiff_format. Write one with results.to_netcdf or `xdiff fit -o`."
+                f"{path} is not a saved xdiff fit: it has no xdiff_format. Write one with "
+                "results.to_netcdf or `xdiff fit -o`."
             )
         if version > FORMAT:
             raise ValueError(
-                f"{path} has xdiff_format {version}, from a newer xdiff; this one reads up to format {FORMAT}. Upgrade xdiff."
+                f"{path} has xdiff_format {version}, from a newer xdiff; this one reads up to "
+                f"format {FORMAT}. Upgrade xdiff."
             )
         try:
             return from_dataset(dataset)

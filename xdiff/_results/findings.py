@@ -10,22 +10,38 @@ from xdiff._types import Array
 
 #: In the order of their importance. Each message takes the test's statistic.
 _MESSAGES = {
-    "ties": "{:.0%} of the steps stay on the lowest or highest value, as rainfall does, so this is "
-    "not a diffusion. Average over longer times, or model those spells separately.",
-    "seasonality": "A seasonal or daily cycle is left in the data ({:.0%} of the variance), and "
-    "distorts the drift. Subtract the climatology and fit the anomalies.",
-    "memory": "The step is too coarse: with a lag-one autocorrelation of {:.2f}, the data hold "
-    "almost no information on the dynamics, and may be much faster than the fit. Sample more finely.",
-    "smoothness": "The series is smoother than any diffusion at this step (residual autocorrelation "
-    "{:.2f}), so σ² comes out too small. Fit unsmoothed data, or keep only every few values.",
-    "trend": "A trend is left in the data ({:.0%} of the variance), and weakens the drift. "
-    "Remove it before fitting.",
-    "volatility_clustering": "Volatility clusters in time in a way that the state does not explain "
-    "(its relative variance is {:.2f}). σ² is the mean at each state; by= can separate regimes.",
-    "autocorrelation": "The residuals are autocorrelated (lag one: {:.2f}), so the next step depends "
-    "on more than the present state. Try a longer step, or noise=True or averaged=True.",
-    "normality": "The residuals are far from normal (excess kurtosis {:.1f}). σ² is still their "
-    "variance, but simulations and exit times will miss their tails. A transform may help.",
+    "ties": (
+        "{:.0%} of the steps stay on the lowest or highest value, as rainfall does, so this is "
+        "not a diffusion. Average over longer times, or model those spells separately."
+    ),
+    "seasonality": (
+        "A seasonal or daily cycle is left in the data ({:.0%} of the variance), and distorts the "
+        "drift. Subtract the climatology and fit the anomalies."
+    ),
+    "memory": (
+        "The step is too coarse: with a lag-one autocorrelation of {:.2f}, the data hold almost "
+        "no information on the dynamics, and may be much faster than the fit. Sample more finely."
+    ),
+    "smoothness": (
+        "The series is smoother than any diffusion at this step (residual autocorrelation "
+        "{:.2f}), so σ² comes out too small. Fit unsmoothed data, or keep only every few values."
+    ),
+    "trend": (
+        "A trend is left in the data ({:.0%} of the variance), and weakens the drift. Remove it "
+        "before fitting."
+    ),
+    "volatility_clustering": (
+        "Volatility clusters in time in a way that the state does not explain (its relative "
+        "variance is {:.2f}). σ² is the mean at each state; by= can separate regimes."
+    ),
+    "autocorrelation": (
+        "The residuals are autocorrelated (lag one: {:.2f}), so the next step depends on more "
+        "than the present state. Try a longer step, or noise=True or averaged=True."
+    ),
+    "normality": (
+        "The residuals are far from normal (excess kurtosis {:.1f}). σ² is still their variance, "
+        "but simulations and exit times will miss their tails. A transform may help."
+    ),
 }
 #: Findings that follow from another, and are then not worth a sentence.
 _EXPLAINED_BY = {
@@ -60,19 +76,24 @@ def findings(model: Model, curves: tuple[str, ...]) -> list[str]:
             )
     if isinstance(method, Likelihood) and model.about.chosen_K:
         for name in curves:
-            message = f"No size of the {model.basis.name} basis can hold the fit of {name}, so the estimate and its band are off. Use basis='bspline'."
+            message = (
+                f"No size of the {model.basis.name} basis can hold the fit of {name}, so the "
+                "estimate and its band are off. Use basis='bspline'."
+            )
             found.append((misfit(flat, name) > 1, message))
     if isinstance(method, Ridge):
         found.append(
             (
                 flat["constrained"] > 0,
-                "The constraint ‖a‖² ≤ mL binds and has changed the estimate. Raise it with Ridge(L=...) if that is not wanted.",
+                "The constraint ‖a‖² ≤ mL binds and has changed the estimate. Raise it with "
+                "Ridge(L=...) if that is not wanted.",
             )
         )
         found.append(
             (
                 flat["capped"] > 0,
-                "The cap at √L has changed the estimate. Raise it with Ridge(L=...), or give an interval (a, b).",
+                "The cap at √L has changed the estimate. Raise it with Ridge(L=...), or give an "
+                "interval (a, b).",
             )
         )
     if isinstance(method, Projection) and (
@@ -81,7 +102,8 @@ def findings(model: Model, curves: tuple[str, ...]) -> list[str]:
         found.append(
             (
                 good & (flat["admissible"] == 0),
-                "No size is admissible, so the smallest is used, or zero if that is unstable. Give a narrower interval, or one K.",
+                "No size is admissible, so the smallest is used, or zero if that is unstable. Give "
+                "a narrower interval, or one K.",
             )
         )
     sentinel = flat["sentinel"][np.abs(flat["sentinel"]).argmax()]
@@ -94,7 +116,8 @@ def findings(model: Model, curves: tuple[str, ...]) -> list[str]:
     found.append(
         (
             flat["status"] == Status.UNDECLARED_SENTINEL,
-            f"An undeclared sentinel such as {sentinel:g} stands for missing values, so there is no fit. Mask it.",
+            f"An undeclared sentinel such as {sentinel:g} stands for missing values, so there is "
+            "no fit. Mask it.",
         )
     )
     return [

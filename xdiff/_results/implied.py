@@ -7,6 +7,7 @@ quantiles are the bands.
 import math
 from collections.abc import Callable
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -70,7 +71,7 @@ def _resample(draws: Array, x: Array, states: Array) -> Array:
 
 
 def _each(model: Model, points: int, compute: Callable[[Array], Array]) -> Array:
-    """(value / lower / upper, fit, point). A cell that has no answer is NaN; a single fit raises."""
+    """(value / lower / upper, fit, point). A cell without an answer is NaN; one fit raises."""
     out, fits = np.full((3, model.flat.size, points), np.nan), list(model.fitted())
     refusals: list[_NoAnswerError] = []
 
@@ -92,7 +93,7 @@ class _NoAnswerError(ValueError):
 
 
 def _labelled(
-    model: Model, out: Array, name: str, axis: tuple[str, dict[str, object]], **attrs: str
+    model: Model, out: Array, name: str, axis: tuple[str, dict[str, Any]], **attrs: str
 ) -> xr.DataArray:
     dim, coords = axis
     bounds = {
@@ -146,7 +147,8 @@ def density_of(model: Model, record: Array) -> tuple[Array, Array]:
         name for side, name in ((-1, "low"), (1, "high")) if not _confined(model, record, side)
     ]:
         raise _NoAnswerError(
-            f"The fit has no stationary density: its drift does not clearly pull back from {' and '.join(loose)} "
+            "The fit has no stationary density: its drift does not clearly pull back from "
+            f"{' and '.join(loose)} "
             "states. Fit anomalies or returns, or longer paths."
         )
     x = _reachable(model, record)
@@ -215,14 +217,16 @@ def mean_exit_time(model: Model, a: float | None, b: float | None) -> xr.DataArr
         first, last = record["data_range"][0]
         if not any(exits) or stop <= first or start >= last:
             raise _NoAnswerError(
-                f"The interval ({a}, {b}) has no end that the fit can speak for: its data span ({first:.4g}, {last:.4g})."
+                f"The interval ({a}, {b}) has no end that the fit can speak for: its data span "
+                f"({first:.4g}, {last:.4g})."
             )
         if not all(
             exit or _confined(model, record, side)
             for exit, side in zip(exits, (-1, 1), strict=True)
         ):
             raise _NoAnswerError(
-                "The drift does not clearly pull back on the open side, so the mean exit time may be infinite. Give finite a and b near the data."
+                "The drift does not clearly pull back on the open side, so the mean exit time may "
+                "be infinite. Give finite a and b near the data."
             )
         x = np.unique(
             np.r_[
@@ -243,7 +247,7 @@ def mean_exit_time(model: Model, a: float | None, b: float | None) -> xr.DataArr
         axis,
         long_name="mean exit time",
         units=model.units(0, 1),
-    )  # type: ignore[arg-type]
+    )
 
 
 def _exit_times(
@@ -304,7 +308,7 @@ def fixed_points(model: Model) -> xr.Dataset:
 
 
 def _zeros(x: Array, b: Array) -> Array:
-    """Per zero of the first draw: its place and relaxation time with bands, its slope, its chance."""
+    """Per zero of the first draw: place and relaxation time with bands, slope, and chance."""
     draw, i = np.nonzero((b[:, :-1] > 0) != (b[:, 1:] > 0))
     slope = (b[draw, i + 1] - b[draw, i]) / (x[i + 1] - x[i])
     place = x[i] - b[draw, i] / slope

@@ -73,7 +73,7 @@ class Model:
         return attrs | {"units": self.about.units} if self.about.units else attrs
 
     def variable(self, values: Any, *dims: Hashable, **attrs: Any) -> xr.Variable:
-        """Values with a leading axis for each dimension of the fit, or with one flat axis for all."""
+        """From values with a leading axis for each dimension of the fit, or one for all."""
         if isinstance(values, np.ndarray | np.generic):
             values = np.reshape(
                 values, self.records.shape + np.shape(values)[np.ndim(values) - len(dims) :]

@@ -29,7 +29,8 @@ def _lines(model: Model) -> list[tuple[Array, dict[str, Any]]]:
     if (count := sum(1 for _ in model.fitted())) > MOST_LINES:
         raise ValueError(
             f"There are {count:,} fits, and a plot holds {MOST_LINES}. Pick some with "
-            "results.sel(...), or map one state with results.sigma2.sel(x=0, method='nearest').plot()."
+            "results.sel(...), or map one state with results.sigma2.sel(x=0, "
+            "method='nearest').plot()."
         )
     lines = []
     for k, (index, record) in enumerate(model.fitted()):
@@ -56,6 +57,11 @@ def _lines(model: Model) -> list[tuple[Array, dict[str, Any]]]:
             )
         )
     return lines
+
+
+def _captioned(model: Model, style: dict[str, Any], label: str) -> dict[str, Any]:
+    """A line's style. A single fit has no name, so its label says what the line shows."""
+    return style if model.dims else style | {"label": label}
 
 
 def _panels(ax: Where, count: int) -> tuple[Figure, list[Axes]]:
@@ -179,7 +185,7 @@ def plot_selection(model: Model, ax: Where) -> Figure:
                 criterion,
                 marker="o",
                 markersize=4,
-                **style | ({} if model.dims else {"label": " contrast + penalty"}),
+                **_captioned(model, style, " contrast + penalty"),
             )
             chosen = sizes == record[f"{name}_K_hat"][0]
             axis.plot(
@@ -222,7 +228,7 @@ def plot_diagnostics(model: Model, ax: Where, residuals: Array | None) -> Figure
             axes[0].plot(
                 x[shown],
                 density[0, shown],
-                **style | ({} if model.dims else {"label": " stationary density of the fit"}),
+                **_captioned(model, style, " stationary density of the fit"),
             )
     _name(
         axes[0],

@@ -1,4 +1,4 @@
-"""`DiffusionResults`: the public face of a fit. Each member hands over to the module for its job."""
+"""`DiffusionResults`: the public face of a fit. Each member hands over to another module."""
 
 import html
 import os
@@ -85,7 +85,7 @@ class DiffusionResults:
         return estimates.predict(self._model, x, extrapolate)
 
     def conf_int(self, alpha: float = 0.05, simultaneous: bool = False) -> xr.Dataset:
-        """Bands over (``x``, ``bound``). A simultaneous one holds the whole curve with chance 1 − alpha."""
+        """Bands over (``x``, ``bound``), at level 1 − alpha at each state or at all at once."""
         from xdiff._results.bands import conf_int
 
         return conf_int(self._model, self._all_estimates(), alpha, simultaneous)
@@ -101,7 +101,7 @@ class DiffusionResults:
         return tables.bse(self._model)
 
     def cov_params(self) -> xr.DataArray:
-        """The covariance of `params` over (``param``, ``param_``), allowing for unequal variances."""
+        """The covariance of `params` over (``param``, ``param_``), robust to unequal variances."""
         return tables.cov_params(self._model)
 
     @property
@@ -138,7 +138,7 @@ class DiffusionResults:
         return tables.selection(self._model, self._model.method.curves[0])
 
     def risk_bound(self) -> xr.Dataset:
-        """``sigma2_risk`` and ``drift_risk``: the estimated mean squared error over the observed states.
+        """``sigma2_risk`` and ``drift_risk``: the estimated mean squared error over the data.
 
         For the papers' methods there are also the ``theorem`` that applies, its ``rate``, its
         ``terms`` with their ``constant``, and whether each ``condition`` ``holds``.
@@ -149,7 +149,7 @@ class DiffusionResults:
 
     @property
     def jumps(self) -> xr.Dataset:
-        """The ``rate`` of jumps (0 if the fit has none), ``size_std``, ``size_mean`` and ``pvalue``."""
+        """The jumps' ``rate`` (0 if there are none), ``size_std``, ``size_mean`` and ``pvalue``."""
         return tables.jumps(self._model)
 
     @property
@@ -167,7 +167,7 @@ class DiffusionResults:
 
     @property
     def diagnostics(self) -> xr.Dataset:
-        """``statistic``, ``pvalue`` and ``passed`` over ``test``. A trifle passes, however significant."""
+        """``statistic``, ``pvalue`` and ``passed`` over ``test``. A trifle always passes."""
         return tables.diagnostics(self._model)
 
     def summary(self) -> "Summary":
@@ -189,7 +189,7 @@ class DiffusionResults:
     def simulate(
         self, n_paths: int, n_steps: int, dt: float | None = None, x0: Any = None, rng: Seed = None
     ) -> xr.DataArray:
-        """Paths of the fitted process over (``path``, ``time``): with its jumps, without noise or averaging.
+        """Paths over (``path``, ``time``): with the fit's jumps, without noise or averaging.
 
         Parameters
         ----------
@@ -220,7 +220,7 @@ class DiffusionResults:
         return implied.potential(self._model)
 
     def fixed_points(self) -> xr.Dataset:
-        """The zeros of b over ``point``: ``x``, ``stable`` and ``relaxation_time`` 1 / |b'|, with bands.
+        """The zeros of b over ``point``: ``x``, ``stable``, ``relaxation_time`` 1 / |b'|, bands.
 
         ``probability`` is the share of the posterior that has the point. Cells with fewer points
         than others are padded with NaN.
@@ -259,7 +259,7 @@ class DiffusionResults:
         )
 
     def plot(self, ax: "Where" = None) -> "Figure":
-        """Each estimate with its band, over the binned data. ``ax`` is one Axes, or one per estimate."""
+        """Each estimate with its band, over the binned data. ``ax`` is an Axes or a list."""
         from xdiff._results import plots
 
         return plots.plot(self._model, ax)
@@ -273,7 +273,7 @@ class DiffusionResults:
     def plot_diagnostics(self, paths: xr.DataArray | None = None, ax: "Where" = None) -> "Figure":
         """The model's density over the observed one, and the tests.
 
-        Given ``paths``, two more panels show the quantiles and the autocorrelation of the residuals.
+        Given ``paths``, two more panels show the residuals' quantiles and autocorrelation.
         """
         from xdiff._results import plots
         from xdiff._results.residuals import ordered_resid

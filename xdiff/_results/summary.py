@@ -129,6 +129,7 @@ def _facts(model: Model, records: Array) -> Rows:
         unit, unit
     )
     low, high = np.median(records["interval"], axis=0)
+    groups = model.coords.sizes[about.group_dim] if about.group_dim else 1
     data = [
         ("Variable:", _short(about.name + (f" [{about.units}]" if about.units else ""))),
         ("Increments used:", f"{records['nobs'].sum():,}"),
@@ -137,10 +138,7 @@ def _facts(model: Model, records: Array) -> Rows:
         ("Interval:", f"{low:.4g} to {high:.4g}"),
         ("Left out as gaps:", f"{records['n_gaps'].sum():,}"),
         ("Set aside as wild:", f"{records['n_wild'].sum():,}"),
-        (
-            "Absent values:",
-            f"{records['n_absent'].sum() // (model.coords.sizes[about.group_dim] if about.group_dim else 1):,}",
-        ),
+        ("Absent values:", f"{records['n_absent'].sum() // groups:,}"),
     ]
     edf = sum(records[f"{name}_edf"] for name in method.curves)
     fit = [
@@ -163,7 +161,8 @@ def _facts(model: Model, records: Array) -> Rows:
                 "Jumps:",
                 share(
                     "jump_rate",
-                    f"rate {_number(records['jump_rate'], 3)}, size {_number(records['jump_size_std'], 3)}",
+                    f"rate {_number(records['jump_rate'], 3)}, size "
+                    f"{_number(records['jump_size_std'], 3)}",
                 ),
             ),
             ("Measurement noise:", share("noise_std", f"sd {_number(records['noise_std'], 3)}")),
@@ -225,7 +224,8 @@ def summarise(model: Model) -> FitSummary:
             if code
         )
         notes.append(
-            f"{len(records):,} of {model.flat.size:,} cells fitted ({sizes}){others}. Counts are totals; other figures are medians."
+            f"{len(records):,} of {model.flat.size:,} cells fitted ({sizes}){others}. Counts are "
+            "totals; other figures are medians."
         )
     if applies := theorem(model):
         found = applies[0]

@@ -79,7 +79,7 @@ def gather(
                     time2, state = time2 + used * row[L.STEP2], state + used * row[L.STATE]
                     rough = table[c, L.INTERCEPT] * row[L.STEP] + table[c, L.SLOPE] * row[L.STATE]
                     moved += used * (
-                        row[L.RESIDUAL] + rough * (factors[0, k] if plan.classes > 1 else 1.0)
+                        row[L.RESIDUAL] + rough * (factors[k, 0] if plan.classes > 1 else 1.0)
                     )
                     follows, next_time = follows + row[L.NEXT], next_time + row[L.NEXT_STEP]
                     core_time += shares[tier] * row[L.STEP]

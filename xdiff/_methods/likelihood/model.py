@@ -160,7 +160,7 @@ def _blank(size: int, width: int, cumulants: int) -> State:
 
 @helper
 def _shapes(model: Model, cumulants: Array, group: Array, shapes: Array) -> float:
-    """Per node, the skewness γ and the excess kurtosis less γ²; return the dispersion they explain."""
+    """Per node, the skewness γ and the excess kurtosis less γ²; return the dispersion due."""
     for i in range(model.nodes.size):
         variance = max(cumulants[1, i, 0], 0.0) + model.floor[i] * group[STEP]
         skew = shapes[0, i] = min(max(cumulants[2, i, 0] / variance**1.5, -3.0), 3.0)
@@ -234,7 +234,7 @@ def linearise(
                 for j, share in ((i, 1 - t), (i + 1, t)):
                     floor += share * model.floor[j]
                     if mode:
-                        # The correction is interpolated as a term, or as a factor where it shrinks σ².
+                        # The correction is a term, or a factor where it shrinks σ².
                         mean += share * (moments[0, j, 0] * per_step - b[j])
                         more = max(moments[1, j, 0] * per_step, 1e-3 * s[j]) - s[j]
                         variance += share * (more if more > 0 else more * s[at] / s[j])

@@ -28,7 +28,7 @@ OBSERVED = np.dtype(
         ("noise", "f8"),  # variance of the measurement noise
         ("indirect", "i8"),  # whether the drift needs the previous value as an instrument
         ("averaged", "i8"),
-        # The state behind an observed value is displaced by mean_pull * b Δ + noise_pull * (log p)',
+        # The state behind an observed value is off by mean_pull * b Δ + noise_pull * (log p)',
         # and has the variance mean_spread * σ² Δ + noise_spread. p is the stationary density.
         ("mean_pull", "f8"),
         ("mean_spread", "f8"),
@@ -126,7 +126,7 @@ def observe(
 
     weight = np.full(c.shape, float(noise is True))
     if noise == "auto":
-        # The formula for means is exact for linear models only, as is the rough mean of uneven steps.
+        # The formula for means and the rough mean of uneven steps are exact for linear models only.
         uneven = survey.plans["classes"][:, None] > 1
         least = 0.006 + (0.02 + 0.2 * averaged + 0.12 * uneven) * (1 - phi) + 0.02 * averaged
         weight = ramp(shortfall / error, 2.8, 4.0) * ramp(shortfall, least, 2 * least) * (phi > 0.3)

@@ -163,7 +163,7 @@ def _weigh(
 def _average(
     slope: Array, priors: Priors, log_weights: Array, variances: Array, grams: Array, full: bool
 ) -> tuple[Array, Array, Array, Array]:
-    """The mixture's mean, its covariance within and between priors, and the mean prior covariance."""
+    """The mixture's mean, its covariance within and between priors, and its prior covariance."""
     size = slope.size
     means, weights = np.zeros((2 * log_weights.size, size)), np.zeros(2 * log_weights.size)
     within, spread, mean = np.zeros((size, size)), np.zeros((size, size)), np.zeros(size)

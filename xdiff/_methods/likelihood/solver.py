@@ -131,7 +131,7 @@ class LikelihoodSolver(Solver):
             part["support"][~empty] = support[~empty]
             place = interpolate(part["support"], warp, np.arange(BINS + 1.0))
             edges = interpolate(
-                np.linspace(*place.T, BINS + 1, axis=1), np.arange(BINS + 1.0), warp
+                np.linspace(place[:, 0], place[:, 1], BINS + 1, axis=1), np.arange(BINS + 1.0), warp
             )
             edges[:, [0, -1]] = part["support"]
         running = interpolate(edges, state, running)

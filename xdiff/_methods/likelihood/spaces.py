@@ -117,6 +117,6 @@ def make_model(
         knee = min(knee, floor[i] / level)
     eta, beta = spline_values(fine.breaks, 3, points), spline_values(spaces[1].breaks, 3, points)
     return M.Model(
-        data, classes[:row], nodes, interval, along, np.zeros(count), np.zeros((count, 4)), floor, eta, beta,
-        fine.mass.size, level, unit, knee, out.step,
+        data, classes[:row], nodes, interval, along, np.zeros(count), np.zeros((count, 4)), floor,
+        eta, beta, fine.mass.size, level, unit, knee, out.step,
     )  # fmt: skip
