@@ -49,15 +49,20 @@ def kernel(function: F) -> F:
         return numba.njit(**_FLAGS)(function)
 
 
-def helper(function: F) -> F:
+def helper(function: F, **flags: bool) -> F:
     """Compile a function that only compiled code calls."""
-    compiled = numba.njit(no_cpython_wrapper=True, **_FLAGS)(function)
+    compiled = numba.njit(no_cpython_wrapper=True, **flags, **_FLAGS)(function)
     # numba would compile it once more for each constant that it is called with.
     template = compiled.get_call_template
     compiled.get_call_template = lambda args, kws: template(
         tuple(map(numba.types.unliteral, args)), kws
     )
     return compiled
+
+
+def borrowing(function: F) -> F:
+    """A helper that neither makes nor returns arrays, and so need not count references."""
+    return helper(function, _nrt=False)
 
 
 def inlined(function: F) -> F:

@@ -120,6 +120,27 @@ def load_some(typing: Any, array: Any, i: Any, count: Any) -> Any:
 
 
 @intrinsic
+def load_between(typing: Any, array: Any, i: Any, start: Any, stop: Any) -> Any:
+    """As ``load``, with zeros in the lanes that are not in ``array[start:stop]``."""
+
+    def body(c: _Code) -> Any:
+        before, within = (c.first(c.b.sub(c.cast(k), c.cast(1))) for k in (2, 3))
+        return c.b.select(c.b.xor(before, within), c.b.load(c.at(0, c.cast(1)), align=8), _ZEROS)
+
+    return _LANES(array, i, start, stop), _generating(body)
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, i: Any) -> Any:
+    """Start bringing ``array[i]`` into the cache. An index beyond the end does no harm."""
+
+    def body(c: _Code) -> None:
+        c.call("prefetch.p0", ir.VoidType(), c.at(0, c.cast(1)), _INT(0), _INT(2), _INT(1))
+
+    return numba.void(array, i), _generating(body)
+
+
+@intrinsic
 def store_some(typing: Any, array: Any, i: Any, count: Any, value: Any) -> Any:
     def body(c: _Code) -> None:
         c.call(

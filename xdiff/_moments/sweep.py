@@ -1,7 +1,7 @@
 """The pass: one compiled sweep over a block, which adds its increments to the sums.
 
 Each path streams through a small buffer that holds its valid observations. Vectorised loops
-work out cells and residuals for the buffer, and a scalar loop scatters them.
+work out cells and residuals for the buffer, and scatter them eight at a time.
 
 An increment is judged together with its neighbours, so a block leaves those near an open end
 alone and hands on its edges. Sweeping the joined edges of adjacent blocks finishes the job. A
@@ -13,14 +13,15 @@ import math
 
 import numpy as np
 
-from xdiff._jit import helper, kernel
+from xdiff._jit import borrowing, kernel
 from xdiff._moments import layout as L
 from xdiff._moments.cells import cell_of, class_of, step_factors, step_of
 from xdiff._simd import (
     WIDTH,
     lanes,
     load,
-    load_some,
+    load_between,
+    prefetch,
     look_up,
     root,
     scatter,
@@ -33,7 +34,7 @@ from xdiff._types import Array, Record, signed, unsigned
 
 _BUFFER = 640
 _X, _TICK, _STEP, _R, _Z, _WEIGHT, _USED = range(7)
-_LABEL, _CELL, _CLASS, _ROW = range(4)
+_LABEL, _CELL, _CLASS, _ROW, _PLACE = range(5)
 
 
 @kernel
@@ -59,8 +60,9 @@ def sweep(
     data rather than joined edges. With ``breaks``, the sums are the papers' power sums.
     """
     closed_left, closed_right, fresh = ends
-    work = np.zeros((7, _BUFFER + 2 * WIDTH))
-    index = np.zeros((4, _BUFFER + 2 * WIDTH), np.int32)
+    room, width = np.zeros(7 * (_BUFFER + 2 * WIDTH) + WIDTH), _BUFFER + 2 * WIDTH
+    work = room[WIDTH - signed(room.ctypes.data) // 8 % WIDTH :][: 7 * width].reshape(7, width)
+    index = np.zeros((5, width), np.int32)
     length = values.shape[2]
     for s in range(values.shape[0]):
         plan = plans[s]
@@ -91,9 +93,9 @@ def sweep(
                         _powers(plan, breaks, guesses, work, index, low, high, own, total)
                     else:
                         _residuals(plan, factors, tables[s], work, index, held, labels.size > 0)
-                        _scatter(
-                            plan, screens[s], tables[s], work, index, low, high, held, own,
-                            total, extent,
+                        _runs(
+                            plan, screens[s], tables[s], work, index, (low, high, held),
+                            row[position:], own, total, extent,
                         )  # fmt: skip
                 if closed_left and closed_right and kept == 0 and held > 1:
                     total[0, L.PATHS] += 1
@@ -115,7 +117,7 @@ def sweep(
                 held -= tail
 
 
-@helper
+@borrowing
 def _fill(
     row: Array,
     times: Array,
@@ -155,7 +157,7 @@ def _fill(
     return held + signed(count)
 
 
-@helper
+@borrowing
 def _steps(plan: Record, work: Array, held: int) -> None:
     per_tick, limit, flat = 1 / plan.usual, plan.limit, plan.flat
     tick, step = work[_TICK], work[_STEP]
@@ -164,23 +166,23 @@ def _steps(plan: Record, work: Array, held: int) -> None:
     step[held - 1] = 0.0
 
 
-@helper
+@borrowing
 def _residuals(
     plan: Record, factors: Array, table: Array, work: Array, index: Array, held: int, grouped: bool
 ) -> None:
-    """Each increment's cell, its residual r, and z."""
+    """Each increment's cell, its row of the sums, its residual r, and z."""
     x, step, r, z, weight = work[_X], work[_STEP], work[_R], work[_Z], work[_WEIGHT]
-    label, cell, kind = index[_LABEL], index[_CELL], index[_CLASS]
+    label, cell, kind, row = index[_LABEL], index[_CELL], index[_CLASS], index[_ROW]
     centre, inverse, gain, offset = plan.centre, plan.inverse, plan.gain, plan.offset
     last, width, nugget, uneven = plan.cells - 1.0, table.shape[1], plan.nugget, plan.classes > 1
-    padded = (held + WIDTH - 1) // WIDTH * WIDTH
+    padded, place = (held + WIDTH - 1) // WIDTH * WIDTH, index[_PLACE] if grouped else cell
     for i in range(padded):
-        cell[i] = cell_of((x[i] - centre) * inverse, gain, offset, last)
-    place = index[_ROW] if grouped else cell
+        row[i] = cell[i] = cell_of((x[i] - centre) * inverse, gain, offset, last)
     for i in range(padded if grouped else 0):
         place[i] = cell[i] + max(label[i], -2 - label[i], 0) * width
     for i in range(padded if uneven else 0):
         kind[i] = class_of(step[i])
+        row[i] += kind[i] * width
     for i in range(0, held, WIDTH):
         intercept, slope, precision, _ = look_up(table, place, i)
         here, length = load(x, i), load(step, i)
@@ -195,97 +197,101 @@ def _residuals(
         store(weight, i, precision)
 
 
-@helper
-def _scatter(
+@borrowing
+def _runs(
     plan: Record,
     screens: Array,
     table: Array,
     work: Array,
     index: Array,
-    low: int,
-    high: int,
-    held: int,
+    bounds: tuple[int, int, int],
+    upcoming: Array,
     sums: Array,
     total: Array,
     extent: Array,
 ) -> None:
-    """Add the increments from low to high to the sums of their cells."""
-    (_, _, classes, width, _), centre, count = sums.shape, plan.centre, high - low
-    x, step, r, z = work[_X, low:], work[_STEP, low:], work[_R, low:], work[_Z, low:]
-    label, cell, kind = index[_LABEL, low:], index[_CELL, low:], index[_CLASS, low:]
-    row, used = index[_ROW], work[_USED]
-    per_group, per_class = np.int32(L.TIERS * classes * width), np.int32(width * (plan.classes > 1))
-    first, changes = label[0], False
-    for i in range((count + WIDTH - 1) // WIDTH * WIDTH):
-        row[i] = max(label[i], np.int32(0)) * per_group + kind[i] * per_class + cell[i]
-        changes |= (label[i] != first) & (i < count)
-    start = 0
-    while start < count:
-        g, stop = label[start], start + 1 if changes else count
-        while stop < count and label[stop] == g:
+    """Add the increments from low to high, one run of equal labels at a time."""
+    x, step, z, used, label = work[_X], work[_STEP], work[_Z], work[_USED], index[_LABEL]
+    (start, high, held), per_tier = bounds, sums.shape[2] * sums.shape[3]
+    changes = 0
+    for own in label[start:high]:
+        changes |= own ^ label[start]
+    while start < high:
+        g, stop = label[start], start + 1 if changes else high
+        while stop < high and label[stop] == g:
             stop += 1
-        for i in range(start, stop, WIDTH):
-            store(used, i, where(load(step, i), g >= 0))
-        if g >= 0 and _tally(screens[g].cut, work, low + start, stop - start, total[g], extent[g]):
+        if g >= 0:
             cut, least, most = screens[g].cut, extent[g, L.LOW], -extent[g, L.MINUS_HIGH]
-            for i in range(start, stop):
+            first = start // WIDTH * WIDTH
+            gaps, unusual = _mark(cut, least, most, work, first, start, stop)
+            for i in range(start, stop if unusual else 0):
                 if abs(z[i]) > cut:
-                    tier = _judge(
-                        screens[g], table[g], work, index, low + i, held, total[g], extent[g]
-                    )
-                    row[i] += max(tier, 0) * classes * width
-                    used[i] = tier >= 0
-                if (
-                    (x[i] < least) | (x[i] > most) | (x[i + 1] < least) | (x[i + 1] > most)
-                ) and used[i]:
+                    tier = _judge(screens[g], table[g], work, index, i, held, total[g], extent[g])
+                    index[_ROW, i] += max(tier, 0) * per_tier
+                    used[i] = step[i] if tier >= 0 else 0.0
+                if (min(x[i], x[i + 1]) < least or max(x[i], x[i + 1]) > most) and used[i]:
                     least, most = min(least, x[i], x[i + 1]), max(most, x[i], x[i + 1])
             extent[g, L.LOW], extent[g, L.MINUS_HIGH] = least, -most
+            total[g, L.GAPS] += gaps
+            _add(plan.centre, cut, work, index[_ROW], first, stop, upcoming, sums[g], total[g])
         start = stop
-    store(used, count, 0.0)
-    for i in range(0, count, WIDTH):
-        one = load(used, i)
-        length, residual = where(one, load(step, i)), where(one, load(r, i))
-        follows = where(one, where(size_of(load(z, i + 1)) < 25.0, load(step, i + 1)))
+
+
+@borrowing
+def _mark(
+    cut: float, least: float, most: float, work: Array, first: int, start: int, stop: int
+) -> tuple[float, bool]:
+    """Note the steps of a run as used. Count its gaps; say if any of it is large or extreme."""
+    x, step, z, used = work[_X], work[_STEP], work[_Z], work[_USED]
+    middle, reach = (least + most) / 2, (most - least) / 2
+    steps = usual = lanes(0.0)
+    for i in range(first, stop, WIDTH):
+        length = load_between(step, i, start, stop)
+        store(used, i, length)
+        steps += length > 0.0
+        inside = where(size_of(load(x, i) - middle) < reach, size_of(load(z, i)) <= cut)
+        usual += where(length, inside)
+    # The end of an increment is the start of the next, unless that is a gap or in another run.
+    count = total_of(steps)
+    return stop - start - count, total_of(usual) < stop - start or not least <= x[stop] <= most
+
+
+@borrowing
+def _add(
+    centre: float,
+    cut: float,
+    work: Array,
+    row: Array,
+    first: int,
+    stop: int,
+    upcoming: Array,
+    sums: Array,
+    total: Array,
+) -> None:
+    """Add the used increments of a run to the sums of their cells, and to the lag-one totals."""
+    x, step, r, z, weight = work[_X], work[_STEP], work[_R], work[_Z], work[_WEIGHT]
+    used = work[_USED]
+    pairs = products = squares = weights = lanes(0.0)
+    for i in range(first, stop, WIDTH):
+        prefetch(upcoming, i)
+        length, here, there = load(used, i), load(z, i), load(z, i + 1)
+        one, residual = length > 0.0, where(length, load(r, i))
+        follows = where(length, where(size_of(there) < 25.0, load(step, i + 1)))
         move = where(follows, load(x, i + 2) - load(x, i + 1))
-        state = where(one, (load(x, i) - centre) * length)
-        scatter(
-            sums,
-            row,
-            i,
-            (one, length, length * length, state, residual, residual * residual, move, follows),
-        )
-
-
-@helper
-def _tally(cut: float, work: Array, start: int, count: int, total: Array, extent: Array) -> bool:
-    """Add a run of one group to its totals; say whether any of it is large, or a new extreme."""
-    x, step, z, weight = work[_X], work[_STEP], work[_Z], work[_WEIGHT]
-    middle, reach = (
-        (extent[L.LOW] - extent[L.MINUS_HIGH]) / 2,
-        -(extent[L.LOW] + extent[L.MINUS_HIGH]) / 2,
-    )
-    steps = usual = pairs = products = squares = weights = lanes(0.0)
-    for i in range(start, start + count, WIDTH):
-        here, there = load(z, i), load(z, i + 1)
-        valid = load_some(step, i, start + count - i) > 0.0
-        small = where(size_of(here) <= cut, valid)
-        paired = where(load(step, i + 1), where(size_of(there) <= cut, small))
-        inside = where(
-            size_of(load(x, i) - middle) < reach, size_of(load(x, i + 1) - middle) < reach
-        )
-        steps, usual, pairs = steps + valid, usual + where(inside, small), pairs + paired
-        products += where(paired, here * there)
-        squares += where(paired, here * here)
+        state = where(length, (load(x, i) - centre) * length)
+        terms = (one, length, length * length, state, residual, residual * residual, move, follows)
+        scatter(sums, row, i, terms)
+        paired = where(follows, where(size_of(there) <= cut, size_of(here) <= cut))
+        here = where(paired, here)
+        pairs, products, squares = pairs + paired, products + here * where(paired, there), squares + here * here
         weights += where(paired, load(weight, i) * load(weight, i + 1))
-    total[L.GAPS] += count - total_of(steps)
     total[L.PAIRS] += total_of(pairs)
     total[L.PAIR_ZZ] += total_of(products)
     total[L.PAIR_Z2] += total_of(squares)
     total[L.PAIR_WEIGHT] += total_of(weights)
-    return total_of(steps - usual) > 0
 
 
-@helper
+@borrowing
 def _judge(
     screen: Record,
     table: Array,
@@ -336,7 +342,7 @@ def _judge(
     return L.HUGE if clear > L.HUGE_Z else L.LARGE
 
 
-@helper
+@borrowing
 def _powers(
     plan: Record,
     breaks: Array,
