@@ -41,7 +41,7 @@ def increments(values, times, labels, plan):
 @st.composite
 def cases(draw):
     rng = np.random.default_rng(draw(st.integers(0, 1000)))
-    shape = (draw(st.integers(1, 4)), draw(st.sampled_from([90, 700, 1500])))
+    shape = (draw(st.integers(1, 4)), draw(st.sampled_from([90, 700, 3000])))
     values = ou(shape, seed=rng)
     values[rng.random(shape) < draw(st.sampled_from([0, 0.02, 0.3]))] = np.nan
     values[0, 20 : 20 + draw(st.sampled_from([0, shape[1] // 3]))] = np.nan

@@ -112,7 +112,7 @@ def _fit(arguments: argparse.Namespace) -> DiffusionResults:
 @contextmanager
 def _progress_bar() -> Iterator[None]:
     """Show how far work has got, once it has taken a second."""
-    from xdiff._moments.runners import progress
+    from xdiff._threads import progress
 
     started, drawn = time.monotonic(), 0.0
 

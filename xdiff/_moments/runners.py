@@ -1,64 +1,20 @@
 """Two ways to run the same tasks: on threads for arrays in memory, and as a dask graph."""
 
 import itertools
-import os
 import sys
-import threading
 import uuid
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import ContextVar
+from concurrent.futures import Future
 from typing import Any
 
 import numba
 import numpy as np
 
 from xdiff._moments.blocks import Box, split
-
-#: Called with (tasks done, tasks in all) while a fit runs. The command draws its bar with it.
-progress: ContextVar[Callable[[int, int], None] | None] = ContextVar("progress", default=None)
+from xdiff._threads import progress, submit, wait
 
 #: Less work than this many values is not worth a thread.
 _SMALLEST_TASK = 1 << 18
-_pool: ThreadPoolExecutor | None = None
-
-
-def _forget_pool() -> None:
-    global _pool
-    _pool = None
-
-
-if hasattr(os, "register_at_fork"):  # A child process has none of its parent's threads.
-    os.register_at_fork(after_in_child=_forget_pool)
-
-
-def _submit(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-    global _pool
-    _pool = _pool or ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, "xdiff")
-    return _pool.submit(function, *arguments)
-
-
-def map_threads(work: Callable[[Any], None], items: Sequence[Any]) -> None:
-    """Call ``work`` on each item: on the pool, unless this is already one of its threads."""
-    inline = len(items) < 2 or threading.current_thread().name.startswith("xdiff")
-    _wait([] if inline else [_submit(work, item) for item in items])
-    for item in items if inline else ():
-        work(item)
-
-
-def _wait(futures: list[Future[Any]]) -> None:
-    """Wait for each task and let go of it. After an error or Ctrl-C, no further one starts."""
-    report, count = progress.get(), len(futures)
-    futures.reverse()
-    try:
-        while futures:
-            futures[-1].result()
-            futures.pop()
-            if report:
-                report(count - len(futures), count)
-    finally:
-        for future in futures:
-            future.cancel()
 
 
 def _result(value: Any) -> Any:
@@ -76,6 +32,7 @@ class Threads:
         tile = min(tile, max(-(-series // (4 * threads)), 4))
         self.cuts = split(cells, tile)
         tasks = min(values.size // _SMALLEST_TASK, max(4 * threads, values.size >> 25))
+        tasks += -tasks % threads if tasks > threads else 0
         self._inline = threads == 1 or (tasks < 2 and series <= tile)
         per_tile = max(tasks // -(-series // tile), 1)
         # Cut where the array is slowest to traverse, so each task reads its own stretch of memory.
@@ -90,11 +47,11 @@ class Threads:
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if self._inline:
             return function(*arguments)
-        self._futures.append(_submit(lambda: function(*map(_result, arguments))))
+        self._futures.append(submit(lambda: function(*map(_result, arguments))))
         return self._futures[-1]
 
     def compute(self, handles: Sequence[Any]) -> list[Any]:
-        _wait(self._futures)
+        wait(self._futures)
         return [_result(handle) for handle in handles]
 
     def share(self, value: Any) -> Any:

@@ -21,8 +21,8 @@ from xdiff._simd import (
     lanes,
     load,
     load_between,
-    prefetch,
     look_up,
+    prefetch,
     root,
     scatter,
     size_of,
@@ -32,7 +32,7 @@ from xdiff._simd import (
 )
 from xdiff._types import Array, Record, signed, unsigned
 
-_BUFFER = 640
+_BUFFER = 1280
 _X, _TICK, _STEP, _R, _Z, _WEIGHT, _USED = range(7)
 _LABEL, _CELL, _CLASS, _ROW, _PLACE = range(5)
 
@@ -283,7 +283,11 @@ def _add(
         scatter(sums, row, i, terms)
         paired = where(follows, where(size_of(there) <= cut, size_of(here) <= cut))
         here = where(paired, here)
-        pairs, products, squares = pairs + paired, products + here * where(paired, there), squares + here * here
+        pairs, products, squares = (
+            pairs + paired,
+            products + here * where(paired, there),
+            squares + here * here,
+        )
         weights += where(paired, load(weight, i) * load(weight, i + 1))
     total[L.PAIRS] += total_of(pairs)
     total[L.PAIR_ZZ] += total_of(products)

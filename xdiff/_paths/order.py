@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xdiff._paths.stamps import Stamps, step_range
+from xdiff._paths.stamps import Stamps
 from xdiff._types import Array
 
 
@@ -14,6 +14,8 @@ class Ordering:
     """How to rearrange arrays that have time last, worked out from the stamps."""
 
     def __init__(self, stamps: Stamps, coord: xr.Variable) -> None:
+        from xdiff._paths.steps import step_range
+
         numbers = stamps.numbers
         self._coord = coord
         self._index: Any = slice(None)

@@ -129,15 +129,6 @@ def _from_pandas(coord: xr.Variable) -> Stamps:
     return Stamps(numbers, scale, 1 / 24 / tick if daily else 0.0)
 
 
-def step_range(numbers: Array) -> tuple[float, float]:
-    """The shortest and the longest step; NaN if a stamp is. Holds one block at a time."""
-    shortest, longest = np.inf, -np.inf
-    for start in range(0, numbers.shape[-1] - 1, _BLOCK):
-        steps = np.diff(numbers[..., start : start + _BLOCK + 1])
-        shortest, longest = np.minimum(shortest, steps.min()), np.maximum(longest, steps.max())
-    return float(shortest), float(longest)
-
-
 def to_ticks(stamps: Stamps, shortest: float, longest: float) -> tuple[Array | None, Scale]:
     """Ticks of ordered stamps: None where they are even, and whole where they are meant to be."""
     numbers, scale = stamps.numbers, stamps.scale

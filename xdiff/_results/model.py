@@ -115,7 +115,7 @@ def succeeded(records: Array) -> Array:
 
 def in_threads(work: Callable[[slice], None], count: int, each: int) -> None:
     """Call ``work`` on slices of range(count), each item of which handles ``each`` numbers."""
-    from xdiff._moments.runners import map_threads
+    from xdiff._threads import map_threads
 
     step = math.ceil((1 << 19) / max(each, 1))
     map_threads(work, [slice(i, min(i + step, count)) for i in range(0, count, step)])

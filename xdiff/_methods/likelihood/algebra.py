@@ -9,7 +9,8 @@ import math
 import numpy as np
 
 from xdiff._jit import helper
-from xdiff._types import Array
+from xdiff._simd import WIDTH, lanes, load, load_between, load_some, store, store_some, total_of
+from xdiff._types import Array, unsigned
 
 
 @helper
@@ -23,21 +24,29 @@ def transposed(a: Array) -> Array:
 
 @helper
 def product(a: Array, b: Array) -> Array:
-    """a @ b, skipping zeros of a, and any rows of b beyond the columns of a."""
-    rows, inner, width = a.shape[0], a.shape[1], b.shape[1]
-    out = np.zeros((rows, width))
-    for i in range(rows):
-        for k in range(0, inner - 3, 4):
-            w0, w1, w2, w3 = a[i, k], a[i, k + 1], a[i, k + 2], a[i, k + 3]
-            if w0 != 0 or w1 != 0 or w2 != 0 or w3 != 0:
-                for j in range(width):
-                    out[i, j] += (
-                        w0 * b[k, j] + w1 * b[k + 1, j] + w2 * b[k + 2, j] + w3 * b[k + 3, j]
-                    )
-        for k in range(inner - inner % 4, inner):
-            w0 = a[i, k]
-            for j in range(width):
-                out[i, j] += w0 * b[k, j]
+    """a @ b, skipping zeros at the ends of a's rows, and any rows of b beyond the columns of a."""
+    rows, width = a.shape[0], b.shape[1]
+    out = np.empty((rows, width))
+    for i0 in range(0, rows, 4):
+        i1, i2, i3 = min(i0 + 1, rows - 1), min(i0 + 2, rows - 1), min(i0 + 3, rows - 1)
+        low, high = 0, a.shape[1]
+        while low < high and a[i0, low] == a[i1, low] == a[i2, low] == a[i3, low] == 0:
+            low += 1
+        while low < high and a[i0, high - 1] == a[i1, high - 1] == a[i2, high - 1] == 0:
+            if a[i3, high - 1]:
+                break
+            high -= 1
+        r0, r1, r2, r3 = a[i0], a[i1], a[i2], a[i3]
+        for j in range(0, width, WIDTH):
+            s0 = s1 = s2 = s3 = lanes(0.0)
+            for k in range(low, high):
+                row, at = load_some(b, k * width + j, width - j), unsigned(k)
+                s0, s1 = s0 + r0[at] * row, s1 + r1[at] * row
+                s2, s3 = s2 + r2[at] * row, s3 + r3[at] * row
+            store_some(out, i0 * width + j, width - j, s0)
+            store_some(out, i1 * width + j, width - j, s1)
+            store_some(out, i2 * width + j, width - j, s2)
+            store_some(out, i3 * width + j, width - j, s3)
     return out
 
 
@@ -54,33 +63,51 @@ def dot(a: Array, b: Array) -> float:
 def cholesky(m: Array, ridge: float) -> tuple[Array, float]:
     """The lower factor of m + ridge I, for m ≥ 0, and half its log determinant."""
     size = m.shape[0]
-    low, half = np.zeros((size, size)), 0.0
+    up, half = np.zeros((size, size + WIDTH)), 0.0
+    stride = size + WIDTH
     for i in range(size):
-        for j in range(i + 1):
-            rest = m[i, j]
-            for k in range(j):
-                rest -= low[i, k] * low[j, k]
-            if j < i:
-                low[i, j] = rest / low[j, j]
-            else:  # Only rounding can take a pivot below the ridge.
-                low[i, i] = math.sqrt(max(rest, 1e-13 * abs(m[i, i])) + ridge)
-        half += math.log(low[i, i])
-    return low, half
+        inverse = 0.0
+        for j in range(i, size, WIDTH):
+            rest = load_some(m, i * size + j, size - j)
+            for k in range(i):
+                rest -= up[k, i] * load(up, k * stride + j)
+            if j == i:  # Only rounding can take a pivot below the ridge.
+                store(up, i * stride + j, rest)
+                inverse = 1 / math.sqrt(max(up[i, i], 1e-13 * abs(m[i, i])) + ridge)
+            store(up, i * stride + j, rest * inverse)
+        up[i, i] = 1 / inverse
+        half -= math.log(inverse)
+    return transposed(up)[:size], half
 
 
 @helper
 def whitened(low: Array, b: Array) -> Array:
     """low⁻¹ @ b."""
-    out = np.empty((low.shape[0], b.shape[1]))
+    width = b.shape[1]
+    out = np.empty((low.shape[0], width))
     for i in range(low.shape[0]):
-        inverse = 1 / low[i, i]
-        for j in range(b.shape[1]):
-            out[i, j] = b[i, j] * inverse
+        weights, inverse, first = low[i], 1 / low[i, i], 0
+        while first < i and weights[first] == 0:
+            first += 1
+        for j in range(0, width, WIDTH):
+            rest = load_some(b, i * width + j, width - j)
+            for k in range(first, i):
+                rest -= weights[unsigned(k)] * load_some(out, k * width + j, width - j)
+            store_some(out, i * width + j, width - j, rest * inverse)
+    return out
+
+
+@helper
+def solved(low: Array, b: Array) -> Array:
+    """(low @ lowᵀ)⁻¹ @ b."""
+    out, width = whitened(low, b), b.shape[1]
+    for i in range(low.shape[0] - 1, -1, -1):
+        for j in range(width):
+            out[i, j] /= low[i, i]
         for k in range(i):
-            weight = low[i, k] * inverse
-            if weight != 0:
-                for j in range(b.shape[1]):
-                    out[i, j] -= weight * out[k, j]
+            weight = low[i, k]
+            for j in range(width if weight else 0):
+                out[k, j] -= weight * out[i, j]
     return out
 
 
@@ -88,34 +115,41 @@ def whitened(low: Array, b: Array) -> Array:
 def tridiagonal(m: Array, g: Array) -> tuple[Array, Array]:
     """The diagonal and the squared off-diagonal of m, rotated so that g is the first axis.
 
-    The first off-diagonal entry is |g|². Both arguments are overwritten.
+    The first off-diagonal entry is |g|².
     """
     size = g.size
-    diagonal, off, w = np.empty(size), np.empty(size), np.empty(size)
+    stride = (size + WIDTH - 1) // WIDTH * WIDTH
+    diagonal, off, rows = np.empty(size), np.empty(size), np.zeros((size + 2, stride))
+    for i in range(size + 1):
+        for j in range(0, size, WIDTH):
+            source = load_some(m, i * size + j, size - j) if i < size else load_some(g, j, size - j)
+            store(rows, i * stride + j, source)
     # Rows are eliminated from the last one, so that the part still to do starts at index 0.
-    v = g
+    w = rows[size + 1]
     for n in range(size, 0, -1):
-        norm = 0.0
-        for i in range(n):
-            norm += v[i] * v[i]
-        off[size - n] = norm
+        v, squares = rows[n], lanes(0.0)
+        for j in range(0, n, WIDTH):
+            part = load_between(v, j, 0, n)
+            store(v, j, part)
+            squares += part * part
+        norm = off[size - n] = total_of(squares)
         if n > 1 and norm > 1e-200:
             root = math.copysign(math.sqrt(norm), v[n - 1])
-            scale = 1 / (norm + root * v[n - 1])
+            scale, along = 1 / (norm + root * v[n - 1]), lanes(0.0)
             v[n - 1] += root
-            along = 0.0
-            for i in range(n):
-                total = 0.0
-                for j in range(n):
-                    total += m[i, j] * v[j]
-                w[i] = total * scale
-                along += w[i] * v[i]
-            for i in range(n):
-                w[i] -= 0.5 * scale * along * v[i]
-            for i in range(n):
-                vi, wi = v[i], w[i]
-                for j in range(n):
-                    m[i, j] -= vi * w[j] + wi * v[j]
-        diagonal[size - n] = m[n - 1, n - 1]
-        v = m[n - 1]
+            for j in range(0, n, WIDTH):
+                total = lanes(0.0)
+                for i in range(n):
+                    total += v[i] * load(rows, i * stride + j)
+                store(w, j, total * scale)
+                along += total * load(v, j)
+            shift = 0.5 * scale * scale * total_of(along)
+            for j in range(0, n, WIDTH):
+                store(w, j, load(w, j) - shift * load(v, j))
+            for j in range(0, n, WIDTH):
+                vj, wj = load(v, j), load(w, j)
+                for i in range(n):
+                    at = i * stride + j
+                    store(rows, at, load(rows, at) - v[i] * wj - w[i] * vj)
+        diagonal[size - n] = rows[n - 1, n - 1]
     return diagonal, off

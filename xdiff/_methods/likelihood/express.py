@@ -1,11 +1,14 @@
 """The posterior, expressed in the basis that the user asked for."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from xdiff._bases import Basis, BSpline
+from xdiff._jit import kernel
 from xdiff._methods.design import design, spaced
+from xdiff._methods.likelihood.algebra import cholesky, dot, product, solved, transposed
 from xdiff._methods.records import BINS
 from xdiff._types import Array
 
@@ -37,54 +40,98 @@ def express(
     source = design(
         BSpline(), rich.knots, x, rich.edges[:, 0], np.ptp(rich.edges, axis=1), rich.edges
     )
-    shared = source @ rich.covariance
-    variance = np.einsum("fxp,fxp->fx", shared, source)
-    curve = (source @ rich.mean[..., None])[..., 0]
-    variance = np.maximum(variance, 1e-12 * curve**2 + 1e-300)
+    weight = np.empty(x.shape)
+    _spread(source, rich.mean, rich.covariance, weight)
     share = records["bin_count"] / np.maximum(records["bin_count"].sum(1, keepdims=True), 1)
-    inner = variance[:, 1:-1].reshape(len(x), BINS, per_bin)
-    records[f"{name}_risk"] = (share * inner.mean(-1)).sum(1)
+    variance = weight[:, 1:-1].reshape(len(x), BINS, per_bin) ** -2 / x.shape[1]
+    records[f"{name}_risk"] = (share * variance.mean(-1)).sum(1)
 
-    weight = (variance * x.shape[1]) ** -0.5
-    source, shared, curve = source * weight[..., None], shared * weight[..., None], curve * weight
-    whole = np.einsum("fxp,fxp->f", shared, source)
     size = records[f"{name}_params"].shape[1]
     mapping, best = np.zeros((len(x), size, source.shape[2])), np.full(len(x), np.inf)
-    widest = (
-        design(basis, candidates[usable - 1], x, records["origin"], records["scale"], edges)
-        if basis.nested
-        else None
-    )
+    place = (x, records["origin"], records["scale"], edges)
+    widest = design(basis, candidates[usable - 1], *place) if basis.nested else None
+    contrast = np.empty(len(x))
     for k, K in enumerate(candidates[:usable]):
         m = basis.dimension(K)
-        target = (
-            widest[..., :m]
-            if widest is not None
-            else design(basis, K, x, records["origin"], records["scale"], edges)
-        )
-        target = target * weight[..., None]
-        gram = target.mT @ target
-        diagonal = np.einsum("fii->fi", gram)
-        diagonal += (
-            1e-14 * (diagonal if not basis.nested else diagonal.max(1, keepdims=True)) + 1e-300
-        )
-        projection = (
-            np.linalg.inv(gram) @ (target.mT @ source)
-            if basis.compact
-            else np.linalg.solve(gram, target.mT @ source)
-        )
-        missed = curve - (target @ (projection @ rich.mean[..., None]))[..., 0]
-        kept = np.einsum("fmp,fmp->f", projection, target.mT @ shared)
-        contrast = np.einsum("fx,fx->f", missed, missed) + np.maximum(whole - kept, 0)
-        records[f"{name}_contrasts"][:, k], records[f"{name}_penalties"][:, k] = (
-            contrast,
-            PENALTY * m,
-        )
-        better = contrast + PENALTY * m < best
+        target = design(basis, K, *place) if widest is None else widest[..., :m]
+        _project(
+            np.array(target, order="C"), source, weight, rich.mean, rich.covariance, basis.nested,
+            best - PENALTY * m, contrast, mapping,
+        )  # fmt: skip
+        records[f"{name}_contrasts"][:, k] = contrast
+        records[f"{name}_penalties"][:, k] = PENALTY * m
+        better = contrast < best - PENALTY * m
         best[better] = contrast[better] + PENALTY * m
-        mapping[better, :m] = projection[better]
         records[f"{name}_K_hat"][better], records[f"{name}_penalty"][better] = K, PENALTY * m
-    records[f"{name}_params"] = (mapping @ rich.mean[..., None])[..., 0]
-    records[f"{name}_cov"] = mapping @ rich.covariance @ mapping.mT
+    records[f"{name}_params"] = np.einsum("fmp,fp->fm", mapping, rich.mean)
+    records[f"{name}_cov"] = sandwich(mapping, rich.covariance, mapping)
     records[f"{name}_risk"] *= 1 + best - records[f"{name}_penalty"]
     return mapping
+
+
+@kernel
+def sandwich(left: Array, middle: Array, right: Array) -> Array:
+    """left @ middle @ rightᵀ for each fit."""
+    out = np.empty((len(left), left.shape[1], right.shape[1]))
+    for f in range(len(left)):
+        block = product(product(left[f], middle[f]), transposed(right[f]))
+        for i in range(block.shape[0]):
+            for j in range(block.shape[1]):
+                out[f, i, j] = block[i, j]
+    return out
+
+
+@kernel
+def _spread(source: Array, mean: Array, covariance: Array, weight: Array) -> None:
+    """Give each point the weight with which the posterior's variances add up to one.
+
+    ``source`` is multiplied by it.
+    """
+    for f in range(len(source)):
+        shared = product(source[f], covariance[f])
+        for i in range(source.shape[1]):
+            row = source[f, i]
+            variance = max(dot(row, shared[i]), 1e-12 * dot(row, mean[f]) ** 2 + 1e-300)
+            weight[f, i] = 1 / math.sqrt(variance * source.shape[1])
+            for j in range(row.size):
+                row[j] *= weight[f, i]
+
+
+@kernel
+def _project(
+    target: Array,
+    source: Array,
+    weight: Array,
+    mean: Array,
+    covariance: Array,
+    nested: bool,
+    to_beat: Array,
+    contrast: Array,
+    mapping: Array,
+) -> None:
+    """The contrast of one size; and its map from the rich coefficients, where it is the best."""
+    _, points, m = target.shape
+    for f in range(len(target)):
+        own = target[f]
+        for i in range(points):
+            for j in range(m):
+                own[i, j] *= weight[f, i]
+        across = transposed(own)
+        gram, largest = product(across, own), 0.0
+        for j in range(m):
+            largest = max(largest, gram[j, j])
+        for j in range(m):
+            gram[j, j] += 1e-14 * (largest if nested else gram[j, j]) + 1e-300
+        projection = solved(cholesky(gram, 0.0)[0], product(across, source[f]))
+        # What is left of each rich function, of their mean, and of their variance.
+        left, lost = product(own, projection), 0.0
+        for i in range(points):
+            for j in range(left.shape[1]):
+                left[i, j] -= source[f, i, j]
+        shared = product(left, covariance[f])
+        for i in range(points):
+            lost += dot(left[i], mean[f]) ** 2 + max(dot(left[i], shared[i]), 0.0)
+        contrast[f] = lost
+        for j in range(m if lost < to_beat[f] else 0):
+            for k in range(projection.shape[1]):
+                mapping[f, j, k] = projection[j, k]

@@ -7,7 +7,7 @@ from xdiff._errors import FEWEST_INCREMENTS, Status
 from xdiff._methods.base import Request, Solver
 from xdiff._methods.diagnose import diagnose
 from xdiff._methods.likelihood import observation
-from xdiff._methods.likelihood.express import Rich, express
+from xdiff._methods.likelihood.express import Rich, express, sandwich
 from xdiff._methods.likelihood.jumps import find_jumps
 from xdiff._methods.likelihood.priors import catalogue
 from xdiff._methods.likelihood.solve import SOLVED, solve_all
@@ -199,12 +199,13 @@ class LikelihoodSolver(Solver):
 
         mappings = {}
         for k, (name, block) in enumerate(blocks.items()):
-            rich = Rich(knots >> k, warp, means[:, block], covariances[:, block, block])
+            rich = Rich(
+                knots >> k, warp, means[:, block].copy(), covariances[:, block, block].copy()
+            )
             usable = len(self._sizes(knots >> k))
             mappings[name] = express(
                 part, name, rich, self.request.basis, self.candidates[name], usable
             )
             part[f"{name}_edf"] = solved["edf"][:, k]
-        part["cross_cov"] = (
-            mappings["sigma2"] @ covariances[:, own, blocks["drift"]] @ mappings["drift"].mT
-        )
+        cross = covariances[:, own, blocks["drift"]].copy()
+        part["cross_cov"] = sandwich(mappings["sigma2"], cross, mappings["drift"])

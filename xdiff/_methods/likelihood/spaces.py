@@ -8,7 +8,7 @@ import numpy as np
 from xdiff._jit import helper
 from xdiff._methods.likelihood import data as D
 from xdiff._methods.likelihood import model as M
-from xdiff._methods.likelihood.algebra import cholesky, product, transposed, whitened
+from xdiff._methods.likelihood.algebra import cholesky, product, solved, transposed
 from xdiff._splines import spline_values
 from xdiff._types import Array, Record
 
@@ -37,13 +37,12 @@ def make_space(table: Array, knots: int, warp: tuple[float, float], data: Array)
         axes[0, j] = D.warped(points[j], warp, low, high)
         axes[1, j] = min(max((points[j] - low) / (high - low), 0.0), 1.0)
     values, first = spline_values(breaks, 3, points)
-    design, identity = np.zeros((size, size)), np.zeros((size, size))
+    design = np.zeros((size, size))
     for j in range(size):
-        identity[j, j] = 1.0
         for k in range(4):
             design[j, first[j] + k] = values[j, k]
-    root = whitened(cholesky(product(transposed(design), design), 0.0)[0], identity)
-    interpolate = product(design, product(transposed(root), root))
+    across = transposed(design)
+    interpolate = transposed(solved(cholesky(product(across, design), 0.0)[0], across))
 
     # Where there are no cells, the nearest ones speak, with a weight that fades with distance.
     interval, along = D.locate(points, data[D.X])

@@ -1,0 +1,38 @@
+"""The shortest and the longest step of a time axis, which may be as large as the data."""
+
+import numpy as np
+
+from xdiff._jit import kernel
+from xdiff._threads import map_threads
+from xdiff._types import Array
+
+_TASK, _RUN = 1 << 19, 2048
+
+
+def step_range(numbers: Array) -> tuple[float, float]:
+    """Along the last axis. Both are NaN if a stamp is."""
+    rows = np.ascontiguousarray(numbers).reshape(-1, max(numbers.shape[-1], 1)).view()
+    rows.flags.writeable = False
+    starts = range(0, rows.shape[1] - 1, max(_TASK, rows.shape[1] // 16))
+    found = np.empty((len(starts), 2))
+    map_threads(lambda k: _scan(rows, starts[k], starts.step, found[k]), range(len(starts)))
+    return float(found[:, 0].min(initial=np.inf)), float(found[:, 1].max(initial=-np.inf))
+
+
+@kernel
+def _scan(rows: Array, start: int, count: int, out: Array) -> None:
+    shortest, longest = np.inf, -np.inf
+    for row in rows:
+        for first in range(start, min(start + count, row.size - 1), _RUN):
+            early, late = row[first:], row[first + 1 : first + 1 + _RUN]
+            outside = 0  # Counting vectorises, and a minimum does not.
+            for i in range(late.size):
+                step = late[i] - early[i]
+                outside += (step < shortest) | (step > longest) | (step != step)
+            for i in range(late.size if outside else 0):
+                step = late[i] - early[i]
+                if step != step:
+                    out[0] = out[1] = np.nan
+                    return
+                shortest, longest = min(shortest, step), max(longest, step)
+    out[0], out[1] = shortest, longest
