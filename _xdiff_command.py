@@ -5,6 +5,7 @@ wait for that. ``xdiff/_cli`` does the work.
 """
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -170,6 +171,14 @@ def _parser() -> argparse.ArgumentParser:
         "--rng", "--seed", type=int, help="a seed, for paths that can be repeated"
     )
     return parser
+
+
+def script() -> int:
+    """The installed command. Collecting garbage among the imports would take a fifth of a run."""
+    gc.set_threshold(200_000)
+    code = main()
+    gc.freeze()
+    return code
 
 
 def main(argv: Sequence[str] | None = None) -> int:

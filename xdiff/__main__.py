@@ -1,5 +1,5 @@
 """``python -m xdiff``."""
 
-from _xdiff_command import main
+from _xdiff_command import script
 
-raise SystemExit(main())
+raise SystemExit(script())

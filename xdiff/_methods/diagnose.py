@@ -6,21 +6,26 @@ A test fails only if its finding is both beyond doubt and large enough to matter
 import numpy as np
 from scipy import special
 
-from xdiff._methods.likelihood.observation import weakest_memory
+from xdiff._methods.likelihood.observation import unbiased_lag1, weakest_memory
 from xdiff._methods.records import TESTS
 from xdiff._moments import layout as L
+from xdiff._moments.survey import Survey
 from xdiff._types import Array
 
 _SURE = 1e-3
 
 
-def diagnose(records: Array, screens: Array, lag1: Array, lag1_left: Array) -> None:
-    """Fill in the tests. ``lag1_left`` is the autocorrelation that the fit does not explain."""
+def diagnose(records: Array, survey: Survey, observed: Array | None = None) -> None:
+    """Fill in the tests. Autocorrelation that ``observed`` explains does not count."""
+    screens, lag1 = survey.screens, unbiased_lag1(survey)
+    lag1_left, explained = (
+        (lag1, 0) if observed is None else (observed["lag1_left"], observed["later"])
+    )
     n, error = np.maximum(screens["n"], 1), np.maximum(screens["lag1_se"], 1e-12)
     memory = 1 + screens["slope"]
     # A coarse step bends the conditional law of any nonlinear diffusion away from the normal.
     coarse = np.clip(-screens["local_slope"], 0, 1)
-    later = screens["later"] + (L.LAGS - 1) * (screens["nodes"] - 1) / n
+    later = screens["later"] + (L.LAGS - 1) * (screens["nodes"] - 1) / n - explained
     portmanteau = (lag1_left / error) ** 2 + screens["later_q"]
     jarque_bera = n / 6 * (screens["skew"] ** 2 + (screens["kurtosis"] - 3) ** 2 / 4)
     misshapen = (screens["shoulder"] - 3 / np.sqrt(n) > 0.07 + 0.5 * coarse) | (

@@ -13,7 +13,6 @@ import numpy as np
 from xdiff._errors import FEWEST_INCREMENTS, Status
 from xdiff._methods.base import Solver
 from xdiff._methods.diagnose import diagnose
-from xdiff._methods.likelihood.observation import unbiased_lag1
 from xdiff._methods.records import BINS, interpolate, start_records
 from xdiff._moments import layout as L
 from xdiff._moments.sums import PowerCells, Sums
@@ -97,8 +96,7 @@ class PowerSolver(Solver):
             self._bin(part, rule)
             self.estimate(part, rule)
             records[at] = part
-        lag1 = unbiased_lag1(survey)
-        diagnose(records, survey.screens, lag1, lag1)
+        diagnose(records, survey)
         return records
 
     def _bin(self, records: Array, rule: Rule) -> None:

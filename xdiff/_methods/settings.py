@@ -26,11 +26,12 @@ def _risk_parts(curve: str) -> dict[str, Field]:
     }
 
 
-def _check_positive(value: object, name: str, zero: bool = False) -> None:
-    if value is None:
+def _check_positive(method: Method, name: str, zero: bool = False) -> None:
+    if (value := getattr(method, name)) is None:
         return
     if not isinstance(value, Real) or not (0 < float(value) < math.inf or (zero and value == 0)):
         raise ValueError(f"{name} must be a positive number or None, got {value!r}.")
+    object.__setattr__(method, name, float(value))
 
 
 @dataclass(frozen=True)
@@ -108,8 +109,8 @@ class Ridge(Method):
     }
 
     def __post_init__(self) -> None:
-        _check_positive(self.kappa, "kappa", zero=True)
-        _check_positive(self.L, "L")
+        _check_positive(self, "kappa", zero=True)
+        _check_positive(self, "L")
         if self.penalty is not None and self.penalty not in PENALTIES:
             raise ValueError(f"penalty={self.penalty!r} is unknown. Choose among {PENALTIES}.")
 
@@ -147,7 +148,7 @@ class Projection(Method):
     }
 
     def __post_init__(self) -> None:
-        _check_positive(self.kappa, "kappa", zero=True)
+        _check_positive(self, "kappa", zero=True)
 
     def solver(self, request: Request) -> Solver:
         from xdiff._methods.projection import ProjectionSolver
@@ -184,7 +185,7 @@ class Kernel(Method):
     }
 
     def __post_init__(self) -> None:
-        _check_positive(self.bandwidth, "bandwidth")
+        _check_positive(self, "bandwidth")
 
     def solver(self, request: Request) -> Solver:
         from xdiff._methods.kernel import KernelSolver

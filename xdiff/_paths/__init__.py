@@ -105,6 +105,7 @@ def _checked(array: xr.DataArray) -> xr.DataArray:
     if _UNDECODED & set(array.attrs):
         decoded = xr.decode_cf(xr.Dataset({"values": array.variable}), decode_times=False)
         array = xr.DataArray(decoded["values"].variable, array.coords, name=array.name)
+        array.encoding = decoded["values"].encoding
     return array
 
 

@@ -136,7 +136,10 @@ def to_ticks(stamps: Stamps, shortest: float, longest: float) -> tuple[Array | N
     if longest - shortest <= 2 * stamps.rounding and (numbers.size == count or not scale.dated):
         row = numbers.reshape(-1, count)[0]
         if longest < 1.9 * shortest and not _are_years(longest * scale.tick, scale):
-            return None, _rescaled(scale, row[0], float(row[-1] - row[0]) / (count - 1))
+            step = float(row[-1] - row[0]) / (count - 1)
+            days = round(step * scale.tick) / scale.tick
+            whole = scale.timed and days and abs(days - step) * (count - 1) <= 2 * stamps.rounding
+            return None, _rescaled(scale, row[0], days if whole else step)
     head = np.diff(numbers[..., :_BLOCK]).ravel()
     head = head[head > 0]
     if not head.size:

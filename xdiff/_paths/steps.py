@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from xdiff._jit import kernel
+from xdiff._jit import borrowing, kernel
 from xdiff._threads import map_threads
 from xdiff._types import Array
 
@@ -25,14 +25,20 @@ def _scan(rows: Array, start: int, count: int, out: Array) -> None:
     for row in rows:
         for first in range(start, min(start + count, row.size - 1), _RUN):
             early, late = row[first:], row[first + 1 : first + 1 + _RUN]
-            outside = 0  # Counting vectorises, and a minimum does not.
-            for i in range(late.size):
-                step = late[i] - early[i]
-                outside += (step < shortest) | (step > longest) | (step != step)
-            for i in range(late.size if outside else 0):
+            for i in range(0 if _all_between(early, late, shortest, longest) else late.size):
                 step = late[i] - early[i]
                 if step != step:
                     out[0] = out[1] = np.nan
                     return
                 shortest, longest = min(shortest, step), max(longest, step)
     out[0], out[1] = shortest, longest
+
+
+@borrowing
+def _all_between(early: Array, late: Array, shortest: float, longest: float) -> bool:
+    """Counting vectorises, and a minimum does not."""
+    count = 0.0
+    for i in range(late.size):
+        step = late[i] - early[i]
+        count += 1.0 if (step >= shortest) & (step <= longest) else 0.0
+    return count == late.size

@@ -43,6 +43,7 @@ OBSERVED = np.dtype(
         ("mean_dispersion", "f8"),
         ("dispersion", "f8"),
         ("lag1_left", "f8"),  # the part of c that the observation model does not explain
+        ("later", "f8"),  # the sum of the autocorrelations at later lags that it does explain
         ("decay", "f8"),
         ("memoryless", "i8"),
         ("balance", "f8"),  # weight of the condition that no probability flows
@@ -156,6 +157,9 @@ def observe(
     observed["mean_lag"] = np.minimum(-np.log(phi) / a, 5)
     observed["mean_dispersion"] = np.where(indirect, 1 + c + np.maximum(c, 0), 1).clip(0.5)
     observed["lag1_left"] = -shortfall * np.where(shortfall > 0, 1 - weight, 1)
+    rho = np.exp(-a)
+    second = phi * (rho - phi) * (1 - phi * rho) / room
+    observed["later"] = second * np.expm1(-a * (L.LAGS - 1)) / np.expm1(-a)
     observed["decay"] = a
     observed["memoryless"] = 1 + screens["slope"] < weakest_memory(screens["n"])
     # That condition overlaps with the mean's, and every start and end of a path disturbs it. A

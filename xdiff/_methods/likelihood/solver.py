@@ -93,7 +93,7 @@ class LikelihoodSolver(Solver):
                 part, series[at], solved[at], observed[at], screens[at], means[at], covariances[at]
             )
             records[at] = part
-        diagnose(records, screens, observation.unbiased_lag1(survey), observed["lag1_left"])
+        diagnose(records, survey, observed)
         return records
 
     def _describe(

@@ -1,0 +1,101 @@
+"""The ``xdiff`` command."""
+
+import inspect
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+from samples import assert_same, error
+from test_saved_forms import CLEAN, DAYS, VALUES, N, per_path
+
+import xdiff
+from _xdiff_command import main
+
+DATASETS = Path(__file__).parent.parent / "datasets"
+
+
+@pytest.fixture(autouse=True)
+def _folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    CLEAN.to_netcdf("a.nc")
+
+
+def fitted(*words):
+    assert main(["fit", *map(str, words), "-o", "fit.nc"]) == 0
+    return xdiff.open_results("fit.nc")
+
+
+def test_fit_summary_and_simulate(capsys):
+    results = fitted(DATASETS / "double_well.nc", "--plot", "fit.png")
+    printed, x = capsys.readouterr().out, np.linspace(-1.5, 1.5)
+    assert error(results.predict(x).sigma2, 0.4 + 0.15 * x**2) < 0.03
+    assert Path("fit.png").read_bytes().startswith(b"\x89PNG")
+    assert main(["summary", "fit.nc"]) == 0
+    assert capsys.readouterr().out == printed == f"{results.summary()}\n"
+    assert main(["simulate", "fit.nc", "-o", "b.nc", "--n-paths", "3", "--rng", "5"]) == 0
+    xr.testing.assert_allclose(xr.load_dataarray("b.nc"), results.simulate(3, 1000, rng=5))
+
+
+def test_flags_reach_the_fit():
+    flags = "--method ridge --kappa 2 --degree 2 --K 2 4 --interval -1 1 --x 11 --time-unit month"
+    options = {"K": [2, 4], "interval": (-1, 1), "x": 11, "time_unit": "month"}
+    expected = CLEAN.diffusion.fit_sigma2(xdiff.BSpline(2), method=xdiff.Ridge(kappa=2), **options)
+    xr.testing.assert_identical(fitted("a.nc", *flags.split()).sigma2, expected)
+
+
+def test_every_argument_has_a_flag(capsys):
+    with pytest.raises(SystemExit):
+        main(["fit", "--help"])
+    text = capsys.readouterr().out
+    for name in list(inspect.signature(xdiff.fit).parameters)[1:]:
+        assert f"--{name.replace('_', '-')}" in text
+
+
+def test_variables_and_slices():
+    xr.Dataset({"a": CLEAN, "b": 2 * CLEAN}).to_netcdf("two.nc")
+    found = fitted("two.nc", "--var", "B", "--sel", "time=2001-04:2002-03", "--isel", "path=1:3")
+    assert_same(
+        found.sigma2, (2 * CLEAN[1:3].sel(time=slice("2001-04", "2002-03"))).diffusion.fit_sigma2()
+    )
+
+
+def test_many_files_zarr_and_ragged():
+    CLEAN[:, :250].to_netcdf("early.nc")
+    CLEAN[:, 250:].to_netcdf("late.nc")
+    CLEAN.to_zarr("a.zarr", consolidated=False)
+    sizes = ("trajectory", [DAYS] * N, {"sample_dimension": "obs"})
+    flat = {"v": ("obs", VALUES.ravel()), "time": ("obs", per_path().time.values.ravel())}
+    xr.Dataset(flat | {"sizes": sizes}).to_netcdf("ragged.nc")
+    for files in (["late.nc", "early.nc"], ["a.zarr"], ["ragged.nc"]):
+        assert_same(fitted(*files).sigma2, CLEAN.diffusion.fit_sigma2())
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("fit absent.nc", "does not exist"),
+        ("fit a.nc --var y", "no variable 'y'"),
+        ("fit a.nc --basis splines", "Did you mean"),
+        ("fit a.nc --sel depth=3", "Cannot select"),
+        ("fit a.nc --kappa 3", "does not apply"),
+        ("fit a.nc -o ./a.nc", "overwrite the input"),
+        ("fit a.nc -o absent/fit.nc", "folder does not exist"),
+        ("summary a.nc", "not a saved xdiff fit"),
+    ],
+)
+def test_a_mistake_gets_one_line(words, message, capsys):
+    before = Path("a.nc").read_bytes()
+    assert main(words.split()) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert Path("a.nc").read_bytes() == before
+
+
+def test_as_a_process():
+    done = subprocess.run(
+        [sys.executable, "-m", "xdiff", "--version"], capture_output=True, text=True
+    )
+    assert done.stdout == f"xdiff {xdiff.__version__}\n"

@@ -1,0 +1,97 @@
+"""Saved fits."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+from scipy.interpolate import BSpline
+
+import xdiff
+
+DATA = Path(__file__).parent / "data"
+
+
+def answers(results, paths):
+    found = {name: getattr(results, name, None) for name in ("sigma2", "drift")}
+    found |= {
+        name: getattr(results, name) for name in ("params", "selection", "jumps", "diagnostics")
+    }
+    found |= {
+        "predict": results.predict([-9, 0.1], extrapolate=True),
+        "resid": results.resid(paths),
+    }
+    found |= {"bands": results.conf_int(simultaneous=True), "risk": results.risk_bound()}
+    found |= {"cov": results.cov_params(), "whole": results.to_dataset()}
+    if found["sigma2"] is not None and found["drift"] is not None:
+        found |= {"paths": results.simulate(2, 5, rng=0), "exit": results.mean_exit_time(-0.5, 0.5)}
+    return {name: value for name, value in found.items() if value is not None}
+
+
+@pytest.mark.filterwarnings("ignore::xdiff.ModelWarning")
+@pytest.mark.parametrize("method", ["likelihood", "ridge", "projection", "kernel"])
+@pytest.mark.parametrize("shape", ["single", "grid", "stacked", "groups"])
+def test_a_reopened_fit_gives_the_same_answers(paths, grid, method, shape, tmp_path):
+    data, options = {
+        "single": (paths, {}),
+        "grid": (grid, {}),
+        "stacked": (grid.stack(cell=("lat", "lon")), {"basis": "legendre"}),
+        "groups": (paths.assign_coords(era=paths.time // 12), {"by": "era", "x": "quantiles"}),
+    }[shape]
+    results = xdiff.fit(data, method=method, **options)
+    results.to_netcdf(tmp_path / "fit.nc")
+    reopened = xdiff.open_results(tmp_path / "fit.nc")
+    found = answers(reopened, data)
+    for name, expected in answers(results, data).items():
+        xr.testing.assert_identical(found[name], expected)
+    assert str(reopened.summary()) == str(results.summary())
+
+
+def test_format_1_still_opens():
+    results, saved = xdiff.open_results(DATA / "format1.nc"), xr.load_dataset(DATA / "format1.nc")
+    assert saved.xdiff_format == 1
+    for name in ("sigma2", "drift"):
+        np.testing.assert_allclose(getattr(results, name), saved[name], rtol=1e-9)
+        np.testing.assert_allclose(
+            getattr(results, name).stderr, saved[f"{name}_stderr"], rtol=1e-9
+        )
+    assert results.jumps.rate == saved.fit_jump_rate > 0
+    assert "rate" in str(results.summary())
+
+
+def test_the_formula_of_the_manual(results):
+    saved = results.to_dataset()
+    K, degree = int(saved.fit_sigma2_K_hat), json.loads(saved.xdiff_settings)["basis"]["degree"]
+    breaks = np.interp(np.linspace(0, 32, K + 1), np.arange(33), saved.fit_bin_edges)
+    spline = BSpline(np.pad(breaks, degree, "edge"), saved.fit_sigma2_params[: K + degree], degree)
+    np.testing.assert_allclose(spline(saved.x), saved.sigma2)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda ds, file: ds.assign_attrs(xdiff_format=99).to_netcdf(file), "newer xdiff"),
+        (lambda ds, file: ds.drop_attrs().to_netcdf(file), "not a saved xdiff fit"),
+        (lambda ds, file: ds.drop_vars("fit_dt").to_netcdf(file), "incomplete"),
+        (lambda ds, file: file.write_bytes(file.read_bytes()[:9000]), "truncated"),
+        (lambda ds, file: file.write_text("a,b"), "not a NetCDF file"),
+    ],
+)
+def test_other_files_get_a_clear_error(results, spoil, message, tmp_path):
+    results.to_netcdf(tmp_path / "fit.nc")
+    spoil(results.to_dataset(), tmp_path / "fit.nc")
+    with pytest.raises(ValueError, match=message):
+        xdiff.open_results(tmp_path / "fit.nc")
+
+
+def test_a_failed_write_leaves_the_old_file(results, tmp_path, monkeypatch):
+    def fail(self, path, **settings):
+        Path(path).write_text("half")
+        raise OSError("No space left")
+
+    (tmp_path / "fit.nc").write_text("old")
+    monkeypatch.setattr(xr.Dataset, "to_netcdf", fail)
+    with pytest.raises(OSError, match="No space"):
+        results.to_netcdf(tmp_path / "fit.nc")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]

@@ -1,0 +1,98 @@
+"""Dimensions that are fitted separately, and groups."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+from samples import error, labelled, ou
+
+import xdiff
+from xdiff import Status
+
+X = np.linspace(-0.5, 0.5, 11)
+
+
+@pytest.mark.parametrize("method", ["likelihood", "ridge", "kernel"])
+def test_each_cell_is_fitted_as_if_alone(grid, method):
+    found = grid.diffusion.fit_sigma2(method=method, x=X)
+    alone = grid.sel(lat=0, lon=110).diffusion.fit_sigma2(method=method, x=X)
+    assert found.dims == ("lat", "lon", "x")
+    np.testing.assert_allclose(found.sel(lat=0, lon=110), alone, rtol=1e-6)
+    assert found.nobs.sel(lat=0, lon=110) == alone.nobs
+    assert found.sel(lat=10).isnull().all()
+    assert (found.status.sel(lat=10) == Status.NO_DATA).all()
+
+
+@given(st.permutations(["time", "lat", "lon"]), st.integers(1, 3), st.integers(100, 1501))
+def test_order_and_chunks_do_not_matter(grid, order, rows, times):
+    other = grid.transpose(*order).copy(data=np.ascontiguousarray(grid.transpose(*order)))
+    expected = grid.diffusion.fit_sigma2()
+    for paths in (other, other.chunk(lat=rows, time=times)):
+        found = paths.diffusion.fit_sigma2().transpose(*expected.dims)
+        xr.testing.assert_allclose(found, expected, rtol=1e-8)
+
+
+def test_a_cell_is_nan_outside_its_own_range(grid):
+    cell, states = grid.diffusion.fit_sigma2()[0, 0], grid[:, 0, 0]
+    np.testing.assert_array_equal(
+        cell.notnull(), (cell.x >= states.min()) & (cell.x <= states.max())
+    )
+
+
+def test_bad_cells_never_stop_the_others():
+    values = ou((6, 500))
+    values[1, 5:], values[2], values[3, 9], values[4, 9] = np.nan, 3, np.inf, -9999
+    values[5] = 1e-4 * values[5]
+    with pytest.warns(xdiff.ModelWarning, match="infinite.*sentinel"):
+        found = labelled(values).rename(path="cell").diffusion.fit_sigma2(x=X)
+    names = [
+        "OK",
+        "TOO_FEW_DATA",
+        "CONSTANT",
+        "INFINITE_VALUES",
+        "UNDECLARED_SENTINEL",
+        "BARELY_ON_X",
+    ]
+    assert [Status(code).name for code in found.status.values] == names
+    assert error(found[0], 1) < 0.2
+
+
+def test_a_dimension_called_x_does_not_clash(grid):
+    results = xdiff.fit(grid.rename(lat="y", lon="x"))
+    assert results.sigma2.dims == ("y", "x", "state")
+    assert results.predict([0.0, 0.1]).sigma2.dims == ("y", "x", "state")
+
+
+def test_stacked_cells_keep_their_index(grid):
+    found = grid.stack(cell=("lat", "lon")).diffusion.fit_sigma2()
+    np.testing.assert_allclose(found.unstack().transpose(..., "x"), grid.diffusion.fit_sigma2())
+
+
+def test_quantiles_serve_a_panel_of_unlike_prices():
+    prices = labelled(np.exp(0.1 * ou((2, 4000))) * [[5], [3000]]).rename(path="stock")
+    found = prices.diffusion.fit_sigma2(x="quantiles")
+    np.testing.assert_allclose(found.x.sel(quantile=0.5), prices.median("time"), rtol=0.01)
+    assert error(found / found.x**2, 0.01) < 0.1
+
+
+def test_a_forecast_asks_for_its_time_dimension():
+    coords = {"start": pd.date_range("2000", periods=30), "lead": pd.timedelta_range(0, periods=40)}
+    forecast = xr.DataArray(ou((30, 40)), coords)
+    with pytest.raises(ValueError, match="time_dim"):
+        xdiff.fit(forecast)
+    assert xdiff.fit(forecast, time_dim="lead", path_dim="start").nobs == 30 * 39
+
+
+def test_groups_label_each_increment_by_its_start():
+    time = pd.date_range("1950-01-01", periods=20_000)
+    winter = time.month.isin([12, 1, 2])
+    moves = np.random.default_rng(0).standard_normal(time.size) * np.where(winter, 2, 1)
+    paths = labelled(np.append(0, np.cumsum(moves)[:-1]), time=time)
+    found = paths.diffusion.fit_sigma2(by="time.season", x="quantiles")
+    assert found.season.values.tolist() == ["DJF", "MAM", "JJA", "SON"]
+    assert found.nobs.sel(season="DJF") == winter[:-1].sum()
+    np.testing.assert_allclose(found.sel(quantile=0.5), [4, 1, 1, 1], rtol=0.07)
+    by_array = paths.diffusion.fit_sigma2(by=winter, x="quantiles")
+    assert by_array.nobs.values.tolist() == [(~winter[:-1]).sum(), winter[:-1].sum()]

@@ -1,0 +1,105 @@
+"""Units of time, gaps and the markets' clocks."""
+
+import cf_units
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from samples import error, labelled, ou
+
+import xdiff
+
+VALUES = ou((1200,))
+PER_STEP = xr.DataArray(VALUES, dims="time").diffusion.fit_sigma2()
+
+
+def dates(freq, calendar="standard", start="1900-01-01"):
+    return xr.date_range(start, periods=VALUES.size, freq=freq, calendar=calendar)
+
+
+@pytest.mark.parametrize(
+    ("time", "options", "step", "unit"),
+    [
+        (dates("6h"), {}, 0.25, "day"),
+        (dates("6h"), {"time_unit": "hours"}, 6, "hour"),
+        (dates("D"), {"time_unit": "year"}, 1 / 365.25, "year"),
+        (dates("D", "noleap"), {"time_unit": "year"}, 1 / 365, "year"),
+        (dates("D", "360_day"), {"time_unit": "month"}, 1 / 30, "month"),
+        (dates("MS"), {"time_unit": "month"}, 1, "month"),
+        (dates("ME", "noleap"), {}, 365 / 12, "day"),
+        (dates("5YS", "proleptic_gregorian", "3000-01-01"), {"time_unit": "year"}, 5, "year"),
+        (dates("D"), {"dt": 0.5, "time_unit": "year"}, 0.5, "year"),
+        (dates("B"), {"time_unit": "year"}, 1 / 252, "year"),
+        (dates("B"), {}, 1, "day"),
+        (("time", np.arange(1200), {"units": "months since 1960-01-01"}), {}, 1, "month"),
+        (("time", 2.0 * np.arange(1200), {"units": "kyr"}), {}, 2, "kyr"),
+    ],
+)
+def test_rates_are_per_time_unit(time, options, step, unit):
+    sigma2 = labelled(VALUES, time=time).diffusion.fit_sigma2(**options)
+    assert (sigma2.time_unit, sigma2.nobs) == (unit, 1199)
+    assert sigma2.attrs["dt"] == pytest.approx(step)
+    np.testing.assert_allclose(sigma2 * step, PER_STEP, rtol=1e-6)
+
+
+def test_without_a_coordinate_rates_are_per_step():
+    assert PER_STEP.time_unit == "step"
+    assert error(PER_STEP, 0.05) < 0.1
+
+
+def test_holidays_are_one_trading_day_whether_absent_or_nan():
+    days = pd.bdate_range("2000-01-03", periods=1240)
+    series = labelled(VALUES, time=days[np.arange(1240) % 31 != 15])
+    for paths in (series, series.reindex(time=days), series.resample(time="D").mean()):
+        np.testing.assert_allclose(paths.diffusion.fit_sigma2(time_unit="year") / 252, PER_STEP)
+
+
+def test_nights_are_left_out():
+    bars = pd.date_range("2025-01-06", periods=288 * 20, freq="5min")
+    bars = bars[(bars.hour >= 10) & (bars.hour < 15)]
+    overnight = 5.0 * np.cumsum(bars.hour + bars.minute == 10) % 2
+    paths = labelled(VALUES + overnight, time=bars)
+    results = xdiff.fit(paths)
+    assert (results.sigma2.time_unit, results.nobs) == ("hour", 1180)
+    assert error(results.sigma2, 0.05 * 12) < 0.15
+    assert ["Left", "out", "as", "gaps:", "19"] in [
+        row.split()[:5] for row in str(results.summary()).splitlines()
+    ]
+    with pytest.raises(ValueError, match="dt="):
+        xdiff.fit(paths, time_unit="year")
+
+
+def test_max_gap_overrides():
+    paths = labelled(VALUES, time=dates("D")).drop_isel(time=[100, 500, 501, 502])
+    assert [xdiff.fit(paths, max_gap=gap).nobs for gap in (None, 2, "96h")] == [1193, 1194, 1195]
+
+
+def test_irregular_steps_count_with_their_own_length():
+    kept = np.sort(np.random.default_rng(0).choice(200_000, 20_000, replace=False))
+    results = xdiff.fit(labelled(ou((200_000,), 0.005), 0.005)[kept], x=[-1, 0, 1])
+    assert results.nobs == 19_999
+    assert error(results.sigma2, 1) < 0.03
+
+
+def test_no_increment_spans_two_paths():
+    results = xdiff.fit(labelled(ou((500, 2), 0.01) + np.arange(500)[:, None] % 2, 0.01))
+    assert results.nobs == 500
+    assert error(results.sigma2, 1) < 0.15
+
+
+@pytest.mark.parametrize(
+    "units", ["K", "degC", "kg m-2 s-1", "m/s", "mm day-1", "%", "1e-3", "m**2"]
+)
+def test_units_are_valid_cf(units):
+    results = xdiff.fit(labelled(VALUES, time=dates("D")).assign_attrs(units=units))
+    state, day = cf_units.Unit("K" if units == "degC" else units), cf_units.Unit("day")
+    for estimate, expected in ((results.sigma2, state**2 / day), (results.drift, state / day)):
+        assert cf_units.Unit(estimate.units).convert(1.0, expected) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("units", ["K", "USD"])
+def test_units_are_composed_as_text(units):
+    paths = labelled(VALUES, time=dates("D")).assign_attrs(units=units, standard_name="stale")
+    results = xdiff.fit(paths)
+    assert (results.sigma2.units, results.drift.units) == (f"{units}2 day-1", f"{units} day-1")
+    assert "standard_name" not in results.sigma2.attrs
