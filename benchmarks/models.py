@@ -62,7 +62,13 @@ HELD_OUT = [
     Model("3/2", lambda x: 2 * x * (1 - x), lambda x: 0.45 * x**1.5, 1.0, POSITIVE),
     Model("allele", lambda x: 1 - 2 * x + x * (1 - x), lambda x: 1.3 * x * (1 - x), 0.4, UNIT),
     Model("tilted wells", lambda x: 0.2 + x - x**3, lambda x: 0.8 + 0.25 * np.sin(2 * x)),
-    Model("exponential", lambda x: -x - np.sin(2 * x), lambda x: 0.8 * np.exp(0.35 * x)),
+    Model(
+        "exponential",
+        lambda x: -x - np.sin(2 * x),
+        lambda x: 0.8 * np.exp(0.35 * x),
+        0.0,
+        (-20.0, 8.0),
+    ),
 ]
 OWN = TUNING + HELD_OUT
 

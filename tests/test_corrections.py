@@ -64,7 +64,7 @@ def means(shape, dt):
     return labelled(fine.reshape(*shape, 30).mean(-1), dt)
 
 
-@pytest.mark.parametrize("dt", [0.05, 0.3])
+@pytest.mark.parametrize("dt", [0.05, 0.3, 1.0])
 def test_averages(dt):
     paths = means((100_000,), dt)
     x = central(paths)
@@ -129,6 +129,25 @@ def test_one_warning_names_the_cause(paths, test, words):
     assert len(said) == 1
     assert not results.diagnostics.passed.sel(test=test)
     assert "FAILED" in str(results.summary())
+
+
+def test_a_cycle_that_the_drift_absorbs_is_still_found():
+    with pytest.warns(xdiff.ModelWarning, match="seasonal"):
+        xdiff.fit(labelled(ou((1461,), 0.1) + 4 * np.sin(np.arange(1461) / 58.1), time=DAYS[:1461]))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_rain_stays_finite_and_near_its_increments(seed):
+    paths = labelled(ou((20_000,), 0.5, seed).clip(0) ** (1 + seed / 3), 1)
+    with pytest.warns(xdiff.ModelWarning):
+        sigma2 = paths.diffusion.fit_sigma2()
+    assert np.isfinite(sigma2.upper).all()
+    assert 0.3 < np.average(sigma2, weights=sigma2["count"]) / paths.diff("time").var() < 10
+
+
+def test_a_sawtooth_is_refused():
+    with pytest.raises(ValueError, match="far from any diffusion"):
+        xdiff.fit(labelled(np.arange(12_000) % 12 + 0.01 * ou((12_000,), 1)))
 
 
 def test_clustered_volatility_is_not_taken_for_jumps():

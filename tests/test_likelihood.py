@@ -21,6 +21,15 @@ def test_fine_steps_with_one_wild_value(wild):
     assert results.nobs == 200_000 - 2 * bool(wild)
 
 
+@pytest.mark.parametrize("length", [1, 2])
+def test_bad_ticks_far_below_all_prices(length):
+    clean = labelled(600 + np.cumsum(0.2 * np.random.default_rng(0).standard_normal(10_000)), 1)
+    paths = clean.copy()
+    for start, drop in ((500, 24), (2240, 39), (2250, 30)):
+        paths[start : start + length] = clean.min() - drop
+    assert error(paths.diffusion.fit_sigma2(), 0.04) < 0.05
+
+
 def test_prices_over_three_orders_of_magnitude():
     logs = np.cumsum(0.01 * np.random.default_rng(0).standard_normal((200, 1001)), axis=1)
     paths = labelled(np.geomspace(1, 1000, 200)[:, None] * np.exp(logs), dt=1)

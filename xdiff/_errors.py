@@ -21,6 +21,7 @@ class Status(IntEnum):
     UNDECLARED_SENTINEL = 6
     NO_DATA_IN_INTERVAL = 7
     UNSUITABLE_SETTINGS = 8
+    NO_CONVERGENCE = 9
 
 
 CAUSES = {
@@ -37,4 +38,6 @@ CAUSES = {
     "declare it as the file's _FillValue.",
     Status.NO_DATA_IN_INTERVAL: "The interval holds no data, or too few to fit. Widen it, or "
     "leave interval= out to use the range of the data.",
+    Status.NO_CONVERGENCE: "The likelihood does not converge: the data are far from any diffusion, "
+    "such as a cycle with hardly any noise. Remove what is deterministic, or use method='kernel'.",
 }

@@ -3,6 +3,8 @@
 A test fails only if its finding is both beyond doubt and large enough to matter.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy import special
 
@@ -15,14 +17,22 @@ from xdiff._types import Array
 _SURE = 1e-3
 
 
-def diagnose(records: Array, survey: Survey, observed: Array | None = None) -> None:
+def is_short(shortfall: Array, n: Array) -> Array:
+    """Whether a loss in log likelihood per increment is beyond noise, and enough to matter."""
+    return shortfall > 0.02 + 40 / n
+
+
+def diagnose(
+    records: Array, survey: Survey, observed: Array | None = None, shortfall: Any = np.nan
+) -> None:
     """Fill in the tests. Autocorrelation that ``observed`` explains does not count."""
     screens, lag1 = survey.screens, unbiased_lag1(survey)
     lag1_left, explained = (
         (lag1, 0) if observed is None else (observed["lag1_left"], observed["later"])
     )
     n, error = np.maximum(screens["n"], 1), np.maximum(screens["lag1_se"], 1e-12)
-    memory = 1 + screens["slope"]
+    memory, nobs = 1 + screens["slope"], np.maximum(records["nobs"], 1)
+    shortfall = shortfall + np.zeros(nobs.shape)
     # A coarse step bends the conditional law of any nonlinear diffusion away from the normal.
     coarse = np.clip(-screens["local_slope"], 0, 1)
     later = screens["later"] + (L.LAGS - 1) * (screens["nodes"] - 1) / n - explained
@@ -56,6 +66,7 @@ def diagnose(records: Array, survey: Survey, observed: Array | None = None) -> N
             2 * special.ndtr(-np.abs(screens["trend_t"]) / (1 + 0.8 * np.clip(memory, 0, 1) ** 4)),
             screens["trend"] > 0.25,
         ),
+        "moments": (shortfall, special.chdtrc(20, 2 * nobs * shortfall), is_short(shortfall, nobs)),
         "memory": (
             memory,
             special.ndtr(-memory * np.sqrt(n)),

@@ -26,6 +26,7 @@ TESTS = (
     "ties",
     "seasonality",
     "trend",
+    "moments",
     "memory",
 )
 

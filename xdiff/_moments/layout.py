@@ -52,6 +52,7 @@ SCREEN = np.dtype(
         ("nodes", "i8"),  # of the rough fit
         ("slope", "f8"),  # of the rough mean, as a straight line
         ("local_slope", "f8"),  # its derivative, averaged over the data
+        ("pull", "f8"),  # the variance of the rough mean, over that of the residuals
         ("lag1", "f8"),
         ("lag1_se", "f8"),
         ("later", "f8"),  # sum of the autocorrelations at lags 2 to LAGS

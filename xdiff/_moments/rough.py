@@ -76,12 +76,15 @@ def _increments(
     # The first round of the fit leaves out increments that dwarf their neighbours.
     d, rows = work[_D], index[_ROW]
     for i in range(n):
-        around = count = 0.0
+        around = count = largest = 0.0
         for lag in (-3, -2, 2, 3):
             if 0 <= i + lag < n and rows[i + lag] == rows[i]:
-                around += abs(d[i + lag])
+                around, largest = around + abs(d[i + lag]), max(largest, abs(d[i + lag]))
                 count += 1
-        index[_KEEP, i] = around == 0 or abs(d[i]) * count < 15.37 * around
+        # The largest neighbour may be the other end of the same glitch.
+        if largest > 0.5 * abs(d[i]) and count > 2:
+            around, count = around - largest, count - 1
+        index[_KEEP, i] = around < 1e-9 * largest + 1e-300 or abs(d[i]) * count < 15.37 * around
     return n
 
 
@@ -209,4 +212,6 @@ def _slopes(screen: Record, rough: Array, counts: Array) -> None:
         if k > j:
             local += w * (rough[k, 1] - rough[j, 1]) / (rough[k, 0] - rough[j, 0])
     screen.slope = (sxm - sx * sm / n) / (sxx - sx * sx / n) if counts.size > 1 else 0.0
-    screen.local_slope = local / n
+    screen.local_slope, screen.pull = local / n, 0.0
+    for b in range(counts.size):
+        screen.pull += (counts[b] * (rough[b, 1] - sm / n) ** 2 * math.exp(-rough[b, 2]) - 1) / n

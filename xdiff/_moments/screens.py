@@ -118,11 +118,12 @@ def screen_cycles(
         sx, st, sz, szz = sx + x[i] / n, st + tick[i] / n, sz + z[i] / n, szz + z[i] * z[i] / n
         stuck += 1.0 if (d[i] == 0.0) & ((x[i] == low) | (x[i] == high)) else 0.0
     screen.stuck = stuck / n
-    sxx = stt = sxt = szt = 0.0
+    sxx = stt = sxt = szt = sdd = 0.0
     for i in range(n):
         t = tick[i] - st
         sxx, stt = sxx + (x[i] - sx) ** 2, stt + t * t
         sxt, szt = sxt + (x[i] - sx) * t, szt + z[i] * t
+        sdd += d[i] * d[i]
     if not sxx * stt * szz > 0:
         return
     screen.trend = sxt * sxt / (sxx * stt)
@@ -146,6 +147,10 @@ def screen_cycles(
                 df += 1
                 share += sums[phase, 1] ** 2 / sums[phase, 0] / sxx
                 chi2 += sums[phase, 2] ** 2 / sums[phase, 0] / szz
+        # A strong cycle makes the state a calendar, and the drift absorbs it. It then shows
+        # against the number of independent anomalies.
+        if share > 0.5 and 2.9 * period <= math.sqrt(12 * stt / n):
+            chi2 = max(chi2, n * sdd / (12 * sxx) * share / (1.001 - share) ** 2)
         if df > 0 and chi2 / df * share > best:
             best = chi2 / df * share
             screen.season, screen.season_chi2, screen.season_df = share, chi2, df

@@ -224,8 +224,8 @@ def _runs(
             cut, least, most = screens[g].cut, extent[g, L.LOW], -extent[g, L.MINUS_HIGH]
             first = start // WIDTH * WIDTH
             gaps, unusual = _mark(cut, least, most, work, first, start, stop)
-            for i in range(start, stop if unusual else 0):
-                if abs(z[i]) > cut:
+            for i in range(start, stop if unusual or abs(z[max(start - 1, 0)]) > cut else 0):
+                if abs(z[i]) > cut or (abs(z[max(i - 1, 0)]) > cut and step[i]):
                     tier = _judge(screens[g], table[g], work, index, i, held, total[g], extent[g])
                     index[_ROW, i] += max(tier, 0) * per_tier
                     used[i] = step[i] if tier >= 0 else 0.0
@@ -325,20 +325,23 @@ def _judge(
     local = ((around - first - second) / (0.69 * (count - 2))) ** 2 if count >= 6 else 1.0
     trust = 1.0 if local > 3.0 else screen.trust
     size /= math.sqrt(max(1.0, 1.0 + trust * (local - 1.0)))
-    if size <= screen.cut:
-        return L.CORE
+    here, there = index[_CELL, i], index[_CELL, i + 1]
+    landing = table[there, L.PRECISION] / table[here, L.PRECISION]
     at_end = i == 0 or step[i - 1] == 0.0 or step[i + 1] == 0.0
-    if (undone and size > 7.0) or (at_end and size > 2 * L.HUGE_Z):
+    # The way back from a spike is measured where it lands.
+    if (undone and size * max(landing, 1.0) > 7.0) or (at_end and size > 2 * L.HUGE_Z):
         total[L.SPIKES] += 1
         return -1
+    if size <= screen.cut:
+        return L.CORE
 
-    here, there = index[_CELL, i], index[_CELL, i + 1]
     place = min(int(math.log(size / screen.cut) / math.log(L.SIZE_RATIO)), L.SIZES - 1)
     total[L.HISTOGRAM + (2 * int(table[here, L.ZONE]) + (z[i] > 0)) * L.SIZES + place] += 1
     # A diffusion may take a long step into states where it is more volatile.
-    widest = min(table[here, L.PRECISION], table[there, L.PRECISION])
-    widest = min(widest, table[(here + there) // 2, L.PRECISION])
-    clear = size * widest / table[here, L.PRECISION]
+    midway = table[(here + there) // 2, L.PRECISION] / table[here, L.PRECISION]
+    clear = size * min(6 / (1 + 4 / midway + 1 / landing), 1.0)
+    if max(2 * screen.pull, -screen.local_slope) > 0.05:  # A coarse step blurs the rough fit.
+        clear = size * min(midway, landing, 1.0)
     if clear > screen.cut + 1.0:
         total[L.CLEAR] += 1
         total[L.CLEAR_Z2] += size * size

@@ -30,6 +30,10 @@ _MESSAGES = {
         "A trend is left in the data ({:.0%} of the variance), and weakens the drift. Remove it "
         "before fitting."
     ),
+    "moments": (
+        "No diffusion matches the increments at this step, so the fit corrects for the step as if "
+        "the model were linear, and its bands are wide. Sample more finely, or transform the data."
+    ),
     "volatility_clustering": (
         "Volatility clusters in time in a way that the state does not explain (its relative "
         "variance is {:.2f}). σ² is the mean at each state; by= can separate regimes."
@@ -50,6 +54,7 @@ _EXPLAINED_BY = {
     "normality": ("volatility_clustering", "ties", "seasonality"),
     "volatility_clustering": ("smoothness", "ties"),
     "memory": ("ties",),
+    "moments": ("ties", "seasonality", "smoothness"),
 }
 
 

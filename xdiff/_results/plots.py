@@ -79,8 +79,14 @@ def _name(ax: Axes, x: str, y: str, legend: bool = True) -> None:
     ax.set_xlabel(x, parse_math=False)
     ax.set_ylabel(y, parse_math=False)
     ax.spines[["top", "right"]].set_visible(False)
-    for text in ax.legend(frameon=False, fontsize="small").get_texts() if legend else ():
-        text.set_parse_math(False)
+    for axis in (ax.xaxis, ax.yaxis):
+        if isinstance(formatter := axis.get_major_formatter(), ScalarFormatter):
+            formatter.set_powerlimits((-3, 5))
+    if legend:
+        place: Any = {"loc": "lower left", "bbox_to_anchor": (0, 1.04), "borderaxespad": 0}
+        columns = 2 if len(ax.get_legend_handles_labels()[0]) < 6 else 3
+        for text in ax.legend(frameon=False, fontsize="small", ncols=columns, **place).get_texts():
+            text.set_parse_math(False)
 
 
 def _with_units(text: str, units: str) -> str:
@@ -120,7 +126,8 @@ def plot(model: Model, ax: Where) -> Figure:
                 x[0], record["bin_edges"][0], below(record)[0] / record["bin_count"].sum()
             )
             bulk = (share >= 0.002) & (share <= 0.998)
-            spans += [value[bulk], lower[bulk], upper[bulk]]
+            core = (share >= 0.02) & (share <= 0.98)
+            spans += [value[bulk], lower[core], upper[core]]
             if alone:
                 spans += _show_data(axis, record, name, x[0], value, bulk)
         low, high = (
@@ -222,7 +229,7 @@ def plot_diagnostics(model: Model, ax: Where, residuals: Array | None) -> Figure
         try:
             density, x = implied.density_of(model, record)
         except ValueError:
-            axes[0].set_title("the fit gives no stationary density", fontsize="small")
+            axes[0].plot([], [], " ", label=" no stationary density" if not model.dims else None)
         else:
             shown = (x >= edges[0]) & (x <= edges[-1])
             axes[0].plot(

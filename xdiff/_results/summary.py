@@ -183,8 +183,8 @@ def _tests(model: Model, records: Array) -> Rows:
     return [
         [
             test,
-            f"{np.median(records['statistic'][:, k]):.3f}",
-            f"{np.median(records['pvalue'][:, k]):.3f}",
+            f"{np.nanmedian(records['statistic'][:, k]):.3f}",
+            f"{np.nanmedian(records['pvalue'][:, k]):.3f}",
             "passed"
             if not failed[k]
             else f"FAILED in {failed[k]:,} cells"
@@ -192,6 +192,7 @@ def _tests(model: Model, records: Array) -> Rows:
             else "FAILED",
         ]
         for k, test in enumerate(TESTS)
+        if np.isfinite(records["statistic"][:, k]).any()
     ]
 
 

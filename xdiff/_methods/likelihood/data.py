@@ -93,10 +93,10 @@ def gather(
             column[X], column[CLASS], column[TIME] = state / time, k0, time
             column[COUNT] = core_time * time / time2
             column[MEAN], column[MEAN_TIME] = moved / time, time
-            if seen.indirect:
+            if seen.instrument:
                 column[MEAN], column[MEAN_TIME] = follows / max(next_time, 1e-300), next_time
             core_time = max(core_time, 1e-300)
-            if seen.indirect or seen.jumps:
+            if seen.instrument or seen.jumps:
                 # The model's mean is not the centre of these increments, but the rough mean is.
                 column[SCATTER], column[LEVER] = (
                     square / core_time * overfit[0] / seen.hidden[zone],

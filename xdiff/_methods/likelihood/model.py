@@ -189,6 +189,7 @@ def linearise(
             jacobian[i, split + model.beta[1][i] + k] = model.unit * model.beta[0][i, k]
     flow = hidden = Flow(generator(model.nodes, s, b), s, b, jacobian, split, 1.0, 1.0)
     indirect, columns = seen.indirect and mode != IGNORED, width if mode == EXACT else 0
+    instrument = indirect and seen.instrument
     if indirect:
         hidden = _hidden_state(model.nodes, flow, seen, model.step)
     # A mean over the step is an increment whose weight rises over one step and falls over another.
@@ -203,10 +204,10 @@ def linearise(
     # After a long step, increments are skewed, and the errors of their two moments go together.
     skewed = mode == EXACT and not indirect and not seen.jumps
     state = _blank(size, columns, 4 if skewed else 2)
-    following, shapes = _blank(size, columns if indirect else 0, 2), np.zeros((2, size))
+    following, shapes = _blank(size, columns if instrument else 0, 2), np.zeros((2, size))
     quasi = llf = 0.0
     # With an instrument, a second sweep carries the following step's mean through this step.
-    for sweep in range(2 if indirect else 1):
+    for sweep in range(2 if instrument else 1):
         elapsed = 0.0
         for group in model.classes:
             step = group[STEP]
@@ -218,7 +219,7 @@ def linearise(
                 advance(flow, step - elapsed, min(pieces + 2 * seen.averaged, 10), ramp, state)
             elapsed, observed = step, state
             if indirect:
-                if not sweep:
+                if instrument and not sweep:
                     _add_state(following, state, group[SHARE] / step)
                 observed = _blank(size, columns, 2)
                 _add_state(observed, state, 1.0)
@@ -264,7 +265,7 @@ def linearise(
                 note(tallies[0], i, t, data[D.MEAN_TIME, c] / noise, miss)
                 quasi -= 0.5 * sweep * data[D.MEAN_TIME, c] / noise * miss * miss
             for which in range(2):
-                if indirect and which == sweep:
+                if instrument and which == sweep:
                     continue
                 for i in range(size):
                     variance = max(moments[1, i, 0] * per_step, 1e-3 * s[i]) if mode else s[i]

@@ -37,7 +37,6 @@ def fit_curves(
     spaces: tuple[Space, Space],
     known: Catalogue,
     seen: Record,
-    finite_step: bool,
     out: Record,
     mean: Array,
     covariance: Array,
@@ -60,7 +59,6 @@ def fit_curves(
     # The log link passes through stages: the step ignored, then polynomials only where the step
     # is coarse (a flexible curve may stall where the moments saturate), then all priors, and
     # last the local ones if σ² has turned out to need detail.
-    exact = finite_step and not seen.memoryless
     mode, best, widest = M.IGNORED, 0, LOCAL - 1
     balanced, root = False, np.zeros((width - split, width - split))
 
@@ -96,7 +94,9 @@ def fit_curves(
                 if settled or evidence[link] + 5 + moved < evidence[best]:
                     break
                 continue
-            if exact and not mode:
+            if not mode:
+                out.plain_llf = llfs[link]
+            if out.finite_step and not mode:
                 if moved > 100 + 1e-3 * out.nobs and turns < 5:
                     continue
                 mode, decay = _begin_finite_step(model, seen, fine, theta)
@@ -147,6 +147,8 @@ def fit_curves(
             )
             for j in range(split):
                 mean[j] += weights[link] * curves[link, j]
+    for j in range(split):
+        out.growth += fine.mass[j] * dot(fine.design[j], mean) / fine.rough[0, j]
     for link in range(3):
         for j in range(split):
             for k in range(split):

@@ -26,7 +26,8 @@ OBSERVED = np.dtype(
         ("jump_mean", "f8"),  # mean size over root mean square size
         ("jump_pvalue", "f8"),
         ("noise", "f8"),  # variance of the measurement noise
-        ("indirect", "i8"),  # whether the drift needs the previous value as an instrument
+        ("indirect", "i8"),  # whether the values differ from the states
+        ("instrument", "i8"),  # whether the drift is read from the following increment
         ("averaged", "i8"),
         # The state behind an observed value is off by mean_pull * b Δ + noise_pull * (log p)',
         # and has the variance mean_spread * σ² Δ + noise_spread. p is the stationary density.
@@ -129,7 +130,8 @@ def observe(
     if noise == "auto":
         # The formula for means and the rough mean of uneven steps are exact for linear models only.
         uneven = survey.plans["classes"][:, None] > 1
-        least = 0.006 + (0.02 + 0.2 * averaged + 0.12 * uneven) * (1 - phi) + 0.02 * averaged
+        coarse = np.clip(2 * screens["pull"], 1 - phi, 1)
+        least = 0.006 + (0.02 + 0.2 * averaged + 0.12 * uneven) * coarse + 0.02 * averaged
         weight = ramp(shortfall / error, 2.8, 4.0) * ramp(shortfall, least, 2 * least) * (phi > 0.3)
     exact = np.clip(phi - np.maximum(c, -0.495) * room / phi**2, 0.05, 1 - 1e-3 * (1 - phi))
     clean = _of_means(-np.log(exact)) if averaged else exact
@@ -140,6 +142,8 @@ def observe(
 
     observed["noise"] = np.where(share > 0, share * variance, 0)
     observed["indirect"] = indirect = (share > 0) | averaged
+    # Over a long step, the following increment hardly depends on how fast the process is.
+    observed["instrument"] = indirect & (a < 0.4)
     observed["averaged"], observed["factor"] = averaged, 1
     if averaged:
         kept, reach = 2 * (a + np.expm1(-a)) / a**2, -np.expm1(-a) / a

@@ -1,8 +1,12 @@
 """The posterior of σ² and b for each series and group, on a rich cubic spline."""
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 
 from xdiff._jit import kernel
+from xdiff._methods.diagnose import is_short
 from xdiff._methods.likelihood import data as D
 from xdiff._methods.likelihood.jump_curve import fit_jumps
 from xdiff._methods.likelihood.newton import fit_curves
@@ -11,14 +15,19 @@ from xdiff._methods.likelihood.spaces import make_model, make_space
 from xdiff._moments import layout as L
 from xdiff._types import Array
 
-#: What the solver reports beside the coefficients. It reads ``knots`` and ``overfit``.
+_MOST_GROWTH = 40
+
+#: What the solver reports beside the coefficients. It reads the first three.
 SOLVED = np.dtype(
     [
         ("knots", "i8"),  # intervals for σ², or 0 to skip the series; b gets half as many
         ("overfit", "f8", 2),
+        ("finite_step", "i8"),
         ("nobs", "f8"),
         ("step", "f8"),
         ("llf", "f8"),
+        ("plain_llf", "f8"),  # before the finite step came in
+        ("growth", "f8"),  # the mean of σ² over the rough variance
         ("edf", "f8", 2),
         ("warp", "f8", D.WARP),
         ("jump_variance", "f8", D.WARP),
@@ -26,15 +35,43 @@ SOLVED = np.dtype(
 )
 
 
+def solve_safely(given: tuple[Any, ...], asked: Array) -> tuple[Array, Array, Array, Array]:
+    """What was solved, the means, the covariances, and the shortfall of the finite-step model.
+
+    That is its loss in log likelihood per increment, against free curves for the two moments, or
+    NaN if it was not tried. Where it is large, no diffusion matches the data, and the fit ignores
+    the step. Where even that fails, ``knots`` is −1.
+    """
+    solve_all = partial(_solve_all, *given)
+    width = 3 * asked["knots"].max() // 2 + 6
+
+    def attempt(solved: Array) -> tuple[Array, Array, Array, Array]:
+        means, covariances = (np.zeros(asked.shape + (width,) * rank) for rank in (1, 2))
+        solve_all(solved, means, covariances)
+        sane = np.isfinite(covariances).all((2, 3)) & (solved["growth"] < _MOST_GROWTH)
+        return solved, means, covariances, (solved["knots"] > 0) & ~sane
+
+    solved, means, covariances, failed = attempt(asked.copy())
+    tried, n = (solved["knots"] > 0) & (asked["finite_step"] > 0), np.maximum(solved["nobs"], 1)
+    shortfall = np.fmin((solved["plain_llf"] - solved["llf"]) / n, 1).clip(0)
+    shortfall = np.where(tried, np.where(failed, 1 + 50 / n, shortfall), np.nan)
+    if (again := tried & (failed | is_short(shortfall, n))).any():
+        asked["knots"] *= again
+        asked["finite_step"] = False
+        for whole, part in zip((solved, means, covariances, failed), attempt(asked), strict=True):
+            whole[again] = part[again]
+    solved["knots"][failed] = -1
+    return solved, means, covariances, shortfall
+
+
 @kernel
-def solve_all(
+def _solve_all(
     plans: Array,
     observed: Array,
     sums: Array,
     tables: Array,
     extents: Array,
     known: Catalogue,
-    finite_step: bool,
     solved: Array,
     means: Array,
     covariances: Array,
@@ -70,4 +107,4 @@ def solve_all(
                 out.warp[j] = table[j]
             if seen.jumps:
                 fit_jumps(model, spaces[1], known, seen, out)
-            fit_curves(model, spaces, known, seen, finite_step, out, means[s, g], covariances[s, g])
+            fit_curves(model, spaces, known, seen, out, means[s, g], covariances[s, g])

@@ -10,7 +10,7 @@ from xdiff._methods.likelihood import observation
 from xdiff._methods.likelihood.express import Rich, express, sandwich
 from xdiff._methods.likelihood.jumps import find_jumps
 from xdiff._methods.likelihood.priors import catalogue
-from xdiff._methods.likelihood.solve import SOLVED, solve_all
+from xdiff._methods.likelihood.solve import SOLVED, solve_safely
 from xdiff._methods.records import BINS, interpolate, start_records
 from xdiff._methods.settings import Likelihood
 from xdiff._moments import layout as L
@@ -66,21 +66,16 @@ class LikelihoodSolver(Solver):
         observation.observe(observed, survey, sums.totals, request.noise, averaged)
         find_jumps(observed, screens, sums.cells, sums.totals, tables, request.jumps)
 
-        solved = np.zeros(screens.shape, SOLVED)
-        solved["knots"] = np.where(records["status"], 0, _knots(counts))
+        asked = np.zeros(screens.shape, SOLVED)
+        asked["knots"] = np.where(records["status"], 0, _knots(counts))
         spent = screens["nodes"] / np.maximum(screens["n"], 10)
-        solved["overfit"][..., 0] = 1 / (1 - spent) if survey.whole else 1 / (1 + spent)
-        solved["overfit"][..., 1] = 1 + 2 / np.maximum(counts, 1)
-        width = 3 * solved["knots"].max() // 2 + 6
-        means, covariances = (
-            np.zeros((*screens.shape, width)),
-            np.zeros((*screens.shape, width, width)),
-        )
-        solve_all(
-            plans, observed, sums.cells, tables, sums.extents, catalogue(), self.method.finite_step,
-            solved, means, covariances,
-        )  # fmt: skip
+        asked["overfit"][..., 0] = 1 / (1 - spent) if survey.whole else 1 / (1 + spent)
+        asked["overfit"][..., 1] = 1 + 2 / np.maximum(counts, 1)
+        asked["finite_step"] = self.method.finite_step & (observed["memoryless"] == 0)
+        given = (plans, observed, sums.cells, tables, sums.extents, catalogue())
+        solved, means, covariances, shortfall = solve_safely(given, asked)
         records["status"][(records["status"] == 0) & (solved["knots"] == 0)] = Status.CONSTANT
+        records["status"][solved["knots"] < 0] = Status.NO_CONVERGENCE
         records["averaged"] = averaged
 
         series = np.broadcast_to(plans[:, None], screens.shape)
@@ -93,7 +88,7 @@ class LikelihoodSolver(Solver):
                 part, series[at], solved[at], observed[at], screens[at], means[at], covariances[at]
             )
             records[at] = part
-        diagnose(records, survey, observed)
+        diagnose(records, survey, observed, shortfall)
         return records
 
     def _describe(
@@ -185,15 +180,17 @@ class LikelihoodSolver(Solver):
                 greville * (0.03 + 0.7 * np.maximum(screens["doubt"], screens["trust"]))[:, None]
             )
             covariances[:, own, own] += doubt[:, :, None] * doubt[:, None]
-        # ... and how fast a process is that has forgotten its state after one step.
-        if self.method.finite_step and (lost := observed["memoryless"] > 0).any():
-            memory = observation.weakest_memory(screens["n"][lost])
-            speed = np.full((lost.sum(), means.shape[1]), -np.log(memory)[:, None])
-            speed[:, own] *= 2
-            speed[:, blocks["drift"]] /= np.maximum(-screens["slope"][lost], 1 - memory)[:, None]
+        # ... and how fast the process is, where only a linear model could correct for the step.
+        if self.method.finite_step and (lost := solved["finite_step"] == 0).any():
+            slope, least = screens["slope"][lost], observation.weakest_memory(screens["n"][lost])
+            memory = np.clip(1 + slope, least, 0.999)[:, None]
+            speed = np.repeat(-np.log(memory), means.shape[1], axis=1)
+            speed[:, own] *= 2 / (1 - memory**2)
+            speed[:, blocks["drift"]] /= np.maximum(-slope[:, None], 1 - memory)
             means[lost] *= speed
             covariances[lost] *= speed[:, :, None] * speed[:, None]
-            covariances[lost] += 4 * means[lost][:, :, None] * means[lost][:, None]
+            doubt = means[lost] * np.where(observed["memoryless"][lost, None], 2, 1.3 - memory)
+            covariances[lost] += doubt[:, :, None] * doubt[:, None]
         means /= plans["dt"][:, None]
         covariances /= plans["dt"][:, None, None] ** 2
 
