@@ -2,6 +2,7 @@
 
 import os
 import platform
+import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -67,3 +68,10 @@ def hardware():
     names = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
     name = names[0] if names else platform.processor()
     return f"{name}, {os.cpu_count()} cores, Python {platform.python_version()}"
+
+
+def run_parts(*parts):
+    """Run the parts that the command line names, or all of them."""
+    named = [part for part in parts if part.__name__ in sys.argv[1:]]
+    for part in named or parts:
+        part()

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import xarray as xr
-from common import central, errors, relative_error, repeat, row, table
+from common import central, errors, relative_error, repeat, row, run_parts, table
 from models import CAM, CIR, DOUBLE_WELL, HELD_OUT, OU, OWN, WAVE, log_volatility, one, simulate
 
 import xdiff
@@ -208,8 +208,4 @@ def causes():
 
 
 if __name__ == "__main__":
-    import sys
-
-    for part in (jumps, noise, averages, volatility, false_alarms, causes):
-        if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
-            part()
+    run_parts(jumps, noise, averages, volatility, false_alarms, causes)

@@ -18,8 +18,8 @@ from xdiff._types import Array
 
 #: The paper's open constants, from ``benchmarks/calibrate_projection.py``. Its appendix A.3 asks
 #: that d_T ≤ c_T / 2.
-C_CAL = 3.0
-D_T = 1e6
+C_CAL = 4.0
+D_T = 1e8
 C_T = 2 * D_T
 
 

@@ -1,6 +1,5 @@
 """The posterior of σ² and b for each series and group, on a rich cubic spline."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -42,12 +41,11 @@ def solve_safely(given: tuple[Any, ...], asked: Array) -> tuple[Array, Array, Ar
     NaN if it was not tried. Where it is large, no diffusion matches the data, and the fit ignores
     the step. Where even that fails, ``knots`` is −1.
     """
-    solve_all = partial(_solve_all, *given)
     width = 3 * asked["knots"].max() // 2 + 6
 
     def attempt(solved: Array) -> tuple[Array, Array, Array, Array]:
         means, covariances = (np.zeros(asked.shape + (width,) * rank) for rank in (1, 2))
-        solve_all(solved, means, covariances)
+        _solve_all(solved, means, covariances, *given)
         sane = np.isfinite(covariances).all((2, 3)) & (solved["growth"] < _MOST_GROWTH)
         return solved, means, covariances, (solved["knots"] > 0) & ~sane
 
@@ -66,15 +64,15 @@ def solve_safely(given: tuple[Any, ...], asked: Array) -> tuple[Array, Array, Ar
 
 @kernel
 def _solve_all(
+    solved: Array,
+    means: Array,
+    covariances: Array,
     plans: Array,
     observed: Array,
     sums: Array,
     tables: Array,
     extents: Array,
     known: Catalogue,
-    solved: Array,
-    means: Array,
-    covariances: Array,
 ) -> None:
     for s in range(solved.shape[0]):
         for g in range(solved.shape[1]):
