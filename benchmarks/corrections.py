@@ -167,7 +167,7 @@ def false_alarms():
         "share",
         "which",
     )
-    for dt, models in ((0.01, OWN), (0.3, (OU, CIR, DOUBLE_WELL, CAM, WAVE, *HELD_OUT[3:]))):
+    for dt, models in ((0.01, OWN), (0.3, (OU, CIR, DOUBLE_WELL, CAM, WAVE, *HELD_OUT[5:]))):
         for n, runs in ((1000, 20), (10_000, 10), (100_000, 3), (10_000_000, 1)):
             alarms = []
             for model in models[:: 1 if n < 1e7 else 3]:

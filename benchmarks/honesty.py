@@ -117,16 +117,6 @@ def risks():
             if np.isfinite(found).any():
                 near = f"{np.mean(np.abs(np.log2(found)) <= 1):.0%}"
                 row(method, name, found.size, np.median(found), near, found.min(), found.max())
-        if __debug__ and "-v" in __import__("sys").argv:
-            print(
-                [
-                    (m.name, np.round(r, 2).tolist())
-                    for m, r in zip(
-                        [m for m in PAPER + TUNING + HELD_OUT for _ in range(3)], ratios
-                    )
-                    if np.nanmax(np.abs(np.log2(r))) > 1
-                ]
-            )
 
 
 if __name__ == "__main__":

@@ -51,14 +51,22 @@ TUNING = [
     Model("bounded", lambda x: 2 * (0.4 - x), lambda x: np.sqrt(0.8 * x * (1 - x)), 0.5, UNIT),
     Model("double well", lambda x: 2 * (x - x**3), lambda x: 0.9),
     Model("GBM", lambda x: 0.08 * x, lambda x: 0.3 * x, 1.0, POSITIVE),
+    Model("narrow dip", lambda x: -0.7 * x, lambda x: 1 - 0.45 / (1 + ((x + 0.25) / 0.12) ** 2)),
+    Model("kink", lambda x: -2 * np.tanh(x), lambda x: 0.6 + 0.4 * np.abs(x - 0.1)),
 ]
 HELD_OUT = [
     Model("skewed smile", lambda x: -x, lambda x: np.sqrt(0.25 + (0.3 + 0.45 * x) ** 2)),
     Model(
         "step down", lambda x: 0.3 - x, lambda x: np.sqrt(0.5 + 1 / (1 + np.exp(20 * (x + 0.3))))
     ),
-    Model("narrow dip", lambda x: -0.7 * x, lambda x: 1 - 0.45 / (1 + ((x + 0.25) / 0.12) ** 2)),
-    Model("kink", lambda x: -2 * np.tanh(x), lambda x: 0.6 + 0.4 * np.abs(x - 0.1)),
+    Model("broad hump", lambda x: -1.2 * x, lambda x: np.sqrt(0.6 + 1.2 / np.cosh(3 * x - 0.6))),
+    Model("plateau", lambda x: -x, lambda x: 0.7 + 0.45 * np.exp(-(((x + 0.1) / 0.45) ** 6))),
+    Model(
+        "ripple", lambda x: 0.5 - 1.5 * x, lambda x: 0.9 + 0.12 * np.sin(5 * x) + 0.1 * np.tanh(x)
+    ),
+    Model(
+        "logistic", lambda x: x * (2 - x), lambda x: np.sqrt(0.1 * x + 0.15 * x * x), 1.0, POSITIVE
+    ),
     Model("3/2", lambda x: 2 * x * (1 - x), lambda x: 0.45 * x**1.5, 1.0, POSITIVE),
     Model("allele", lambda x: 1 - 2 * x + x * (1 - x), lambda x: 1.3 * x * (1 - x), 0.4, UNIT),
     Model("tilted wells", lambda x: 0.2 + x - x**3, lambda x: 0.8 + 0.25 * np.sin(2 * x)),

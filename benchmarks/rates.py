@@ -2,12 +2,12 @@
 
 import numpy as np
 from common import repeat, risk, row, run_parts, starts, table
-from models import CAM, DOUBLE_WELL, HELD_OUT, PAPER, WAVE, simulate
+from models import CAM, DOUBLE_WELL, PAPER, TUNING, WAVE, simulate
 
 import xdiff
 
 #: Models with their smoothness β: a kink has 3/2 in mean square, and cubic splines use at most 4.
-SMOOTHNESS = ((PAPER[2], 4), (HELD_OUT[3], 1.5))
+SMOOTHNESS = ((PAPER[2], 4), (TUNING[-1], 1.5))
 SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 
 

@@ -134,6 +134,17 @@ def test_one_short_path_barely_knows_its_drift():
     assert (drift.upper - drift.lower).min() > 3
 
 
+@pytest.mark.filterwarnings("ignore::xdiff.ModelWarning")
+def test_paths_that_close_in_on_a_boundary():
+    paths = xdiff.simulate(
+        lambda x: 1 - x, lambda x: 1 - x**2, n_paths=2000, n_steps=200, T=2, rng=0
+    )
+    runs = paths.drop_vars("path").coarsen(path=50).construct(path=("run", "path"))
+    found = runs.diffusion.fit_sigma2(x="quantiles")
+    assert (found.status == 0).all()
+    assert error(found, (1 - found.x.values**2) ** 2) < 0.05
+
+
 def test_sigma2_is_never_negative_where_it_vanishes():
     paths = xdiff.simulate(lambda x: 1 - x, lambda x: 1 - x**2, n_paths=30, n_steps=100, rng=0)
     results = xdiff.fit(paths)

@@ -4,11 +4,13 @@ The value at a state is a ratio of two sums over the nodes. Its errors come from
 of it as a weighted mean of the cells' means, which are the fit's ``params``.
 """
 
+import math
 from typing import Self
 
 import numpy as np
 
 from xdiff._errors import Status
+from xdiff._jit import kernel
 from xdiff._methods.base import Request
 from xdiff._methods.quadrature import LANES, PowerSolver, Rule, nodes_of
 from xdiff._methods.settings import Kernel
@@ -36,9 +38,35 @@ def _states(records: Array, t: Array) -> Array:
 
 def kernel_values(records: Array, curve: str, x: Array) -> Array:
     sums = records[f"{curve}_sums"]
-    nodes = _states(records, nodes_of(np.linspace(0, 1, sums.shape[-1] // ORDER + 1), ORDER))
-    both = _weights(x, nodes, sums[:, 1] != 0, records["bandwidth"]) @ sums.mT
-    return both[..., 0] / both[..., 1]
+    t = nodes_of(np.linspace(0, 1, sums.shape[-1] // ORDER + 1), ORDER)
+    order, scale = np.argsort(t), records["scale"]
+    places = (x - records["origin"][:, None]) / scale[:, None]
+    arrays = (t[order], sums[..., order], records["bandwidth"] / scale, places)
+    return _ratios(*map(np.ascontiguousarray, arrays))
+
+
+@kernel
+def _ratios(nodes: Array, sums: Array, bandwidths: Array, x: Array) -> Array:
+    """Numerator over denominator at each x, from the nodes whose weight is not lost in rounding."""
+    out = np.empty(x.shape)
+    for f in range(len(x)):
+        used, rate = np.flatnonzero(sums[f, 1]), 0.5 / bandwidths[f] ** 2
+        own = nodes[used]
+        for i in range(x.shape[1]):
+            right = min(np.searchsorted(own, x[f, i]), own.size - 1)
+            nearest = min((x[f, i] - own[right]) ** 2, (x[f, i] - own[max(right - 1, 0)]) ** 2)
+            above = below = 0.0
+            for j, step in ((right, 1), (right - 1, -1)):
+                while 0 <= j < own.size:
+                    exponent = rate * ((x[f, i] - own[j]) ** 2 - nearest)
+                    if exponent > 36:
+                        break
+                    weight = math.exp(-exponent)
+                    above += weight * sums[f, 0, used[j]]
+                    below += weight * sums[f, 1, used[j]]
+                    j += step
+            out[f, i] = above / below
+    return out
 
 
 def kernel_design(records: Array, curve: str, x: Array) -> Array:

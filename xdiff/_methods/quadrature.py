@@ -84,6 +84,10 @@ class PowerSolver(Solver):
             moments = (
                 np.moveaxis(moments[at], -1, 0) * (plans["dt"] ** powers[:, None])[..., None, None]
             )
+            # Doubling the step adds less bias than the step has, by what the process forgets.
+            memory = np.clip(1 + survey.screens["local_slope"][at], 0.5, 1)[:, None, None]
+            moments[L.SQUARE_BIAS] /= memory**1.7
+            moments[L.MOVE_BIAS] /= memory**0.7
             weights = moments[:, :, :-1] @ to_weights(self.powers.order).T
             rule = Rule(
                 plans,

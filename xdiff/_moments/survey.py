@@ -106,6 +106,14 @@ def _lay_out(plans: Array, ordered: Array, whole: bool, groups: int) -> None:
     densest = np.argmin(np.where(widths > 0, widths, np.inf), axis=1)[:, None]
     width = widths[rows, densest]
     centre = quantiles[rows, densest] + 0.4871 * width
+    # Where paths close in on a boundary, every order of magnitude needs cells of its own.
+    for end, inner, window in ((0, 1, 0), (-1, -2, 28)):
+        gap = np.abs(quantiles[:, [inner]] - quantiles[:, [end]])
+        piled = (densest == window) & (gap > 1e-9 * width) & (gap < width / 12)
+        centre, width = (
+            np.where(piled, quantiles[:, [end]], centre),
+            np.where(piled, gap / 4, width),
+        )
     ends = np.c_[
         quantiles[:, [0, -1]], ordered[rows, (np.array([0.004, 0.996]) * last).astype(int)]
     ]

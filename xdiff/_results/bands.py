@@ -6,10 +6,14 @@ from scipy import special
 
 from xdiff._methods.design import spaced
 from xdiff._methods.records import BINS, RATE
+from xdiff._methods.settings import Likelihood
 from xdiff._results.curves import Curve
 from xdiff._results.estimates import curve_of, report_axis
 from xdiff._results.model import Model, in_threads, succeeded
 from xdiff._types import Array
+
+#: Length added for features of σ² that are too faint for the posterior to weigh.
+_UNSEEN = 20
 
 
 def _turning(curve: Curve, records: Array) -> Array:
@@ -53,9 +57,9 @@ def conf_int(
     for name, estimate in estimates.items():
         curve, z = curve_of(model, name), -special.ndtri(alpha / 2)
         if simultaneous:
-            z = np.maximum(critical_value(_turning(curve, model.flat), alpha), z).reshape(
-                *model.records.shape, 1
-            )
+            length = _turning(curve, model.flat)
+            length += _UNSEEN * (name == "sigma2" and isinstance(model.method, Likelihood))
+            z = np.maximum(critical_value(length, alpha), z).reshape(*model.records.shape, 1)
         bounds = np.stack(curve.band(estimate.values, estimate["stderr"].values, z), axis=-1)
         variables[name] = model.variable(bounds, dim, "bound", units=model.units(*RATE[name]))
     bands = model.dataset(variables, bound=["lower", "upper"], **coords)

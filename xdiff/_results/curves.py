@@ -27,9 +27,9 @@ class Curve:
     def terms(self, K: int) -> int:
         return K if isinstance(self.method, Kernel) else self.basis.dimension(K)
 
-    def rows(self, records: Array, x: Array) -> tuple[Array, Array, Array]:
-        """For fits of one size: the linear map from coefficients to values, the values, and the
-        standard deviation that leaving the data adds."""
+    def rows(self, records: Array, x: Array, mapped: bool = True) -> tuple[Array, Array, Array]:
+        """For fits of one size: the linear map from coefficients to values (which may be missing
+        unless ``mapped``), the values, and the standard deviation that the coefficients lack."""
         K = int(records[f"{self.name}_K_hat"][0])
         params = records[f"{self.name}_params"][:, : self.terms(K), None]
         inside = np.clip(x, records["support"][:, :1], records["support"][:, 1:])
@@ -38,7 +38,8 @@ class Curve:
 
             value = kernel_values(records, self.name, inside)
             value = np.maximum(value, 0) if self.positive else value
-            return kernel_design(records, self.name, inside), value, np.zeros(1)
+            rows = kernel_design(records, self.name, inside) if mapped else params
+            return rows, value, np.zeros(1)
         if not isinstance(self.method, Likelihood):
             rows = design(self.basis, K, inside, records["origin"], records["scale"])
             rows = rows * (inside == x)[..., None]
@@ -98,7 +99,8 @@ class Curve:
         def work(fits: Array, points: slice) -> None:
             part, states = records[fits], x[fits, points]
             known = ~np.isnan(states)
-            rows, value, doubt = self.rows(part, np.where(known, states, part["origin"][:, None]))
+            states = np.where(known, states, part["origin"][:, None])
+            rows, value, doubt = self.rows(part, states, errors)
             out[0, fits, points] = np.where(known, value, np.nan)
             if errors:
                 variance = np.maximum(np.einsum("fxm,fxm->fx", self.covary(part, rows), rows), 0)
@@ -109,7 +111,7 @@ class Curve:
 
         for K in np.unique(sizes[sizes > 0]):
             which = np.flatnonzero(sizes == K)
-            width = self.terms(K) * (8 if isinstance(self.method, Kernel) else 1)
+            width = self.terms(K)
             if len(which) > 1 and x.shape[1] * width < 1 << 22:
                 in_threads(partial(some_fits, which), len(which), x.shape[1] * width)
             else:

@@ -259,7 +259,7 @@ def linearise(
                     if skewed:
                         quasi += weight * skew * z * (shape[3] - math.log(spread[at] / shape[2]))
                         quasi -= 0.5 * (data[D.COUNT, c] + weight * (skew**2 - 2)) * z * z
-                    bare = max(spread[at] - floor, 0.1 * floor) * step
+                    bare = max(spread[at] - floor, 0.99 * spread[at]) * step
                     llf -= 0.5 * data[D.COUNT, c] * (math.log(2 * math.pi * bare) + ratio)
                 noise = seen.mean_dispersion * spread[at] + model.jumps[c]
                 note(tallies[0], i, t, data[D.MEAN_TIME, c] / noise, miss)

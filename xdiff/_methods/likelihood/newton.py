@@ -91,6 +91,9 @@ def fit_curves(
 
             settled = moved < _SETTLED or turns >= (8 if link else 15)
             if link:
+                if not evidence[link] + 0 * moved < evidence[M.LOG] + 100 + out.nobs:
+                    evidence[link] = -np.inf
+                    break
                 if settled or evidence[link] + 5 + moved < evidence[best]:
                     break
                 continue
@@ -118,12 +121,16 @@ def fit_curves(
             turns = 0
             _revive(search, link, widest)
         best = link if evidence[link] > evidence[best] else best
-        level = spread = 0.0
+        level = spread = most = 0.0
+        least = np.inf
         for j in range(split):
             values[j] = M.linked(dot(fine.design[j], thetas[best]), best, model.knee)[0]
             level += fine.mass[j] * math.log(values[j])
             spread += fine.mass[j] * math.log(values[j]) ** 2
-        if spread - level**2 < 1e-3:  # The links differ only where σ² varies.
+            least, most = min(least, values[j]), max(most, values[j])
+        # The links differ only where σ² varies. Over too wide a range, the next one drowns in
+        # rounding.
+        if spread - level**2 < 1e-3 or most > least * (1e5 if link else 1e10):
             break
 
     weights, total = np.zeros(3), 0.0
@@ -148,7 +155,7 @@ def fit_curves(
             for j in range(split):
                 mean[j] += weights[link] * curves[link, j]
     for j in range(split):
-        out.growth += fine.mass[j] * dot(fine.design[j], mean) / fine.rough[0, j]
+        out.growth += fine.mass[j] * dot(fine.design[j], mean) / dot(fine.mass, fine.rough[0])
     for link in range(3):
         for j in range(split):
             for k in range(split):

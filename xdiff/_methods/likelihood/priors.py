@@ -41,9 +41,10 @@ _POLYNOMIAL = (
     (_WARPED, 2, 0.03),
 )
 _NOTHING = 0.35
-#: Local priors add a step or a bump to a gentle background. Their widths, in knot intervals, and
+#: Local priors add a step, a bump or a kink to a gentle background. Their widths, in knot intervals, and
 #: their total probability:
 _WIDTHS, _LOCAL_CHANCE = (1.0, 1.7, 3.0, 5.0), 0.1
+_LOCAL_RANK = 8
 #: Kinds of prior, in the order in which the solver admits them.
 POLYNOMIAL, SMOOTH, LOCAL = range(3)
 _POINTS = 513
@@ -126,8 +127,8 @@ def make_priors(
     powers = (_polynomials(axes[_WARPED], mass), _polynomials(axes[_PLAIN], mass))
     base = powers[_PLAIN][:fixed]
     most = len(_POLYNOMIAL) + len(_SMOOTH) + 1
-    places = 6 * size if local else 0
-    rows = np.empty((most * size + 5 * places, size))
+    places = 7 * size if local else 0
+    rows = np.empty((most * size + _LOCAL_RANK * places, size))
     starts, kind = np.zeros(most + places + 1, np.int64), np.zeros(most + places, np.int64)
     log_prior = np.empty(most + places)
     log_prior[0], count = math.log(_NOTHING), 1
@@ -168,10 +169,13 @@ def make_priors(
     for width in _WIDTHS:
         stride = int(width * 0.7 + 0.5)
         for centre in range(2, size - 2 if local and 5 * width < size else 0, stride):
-            for bump in range(2):
-                _local(rows[starts[count] :], axes[_WARPED], centre, width, bump, background)
+            for shape in range(3 if width == _WIDTHS[0] else 2):
+                if shape < 2:
+                    _local(rows[starts[count] :], axes[_WARPED], centre, width, shape, background)
+                else:
+                    _kink(rows[starts[count] :], axes[_PLAIN], mass, centre, background)
                 log_prior[count] = math.log(_LOCAL_CHANCE * stride / (2 * len(_WIDTHS) * size))
-                starts[count + 1], kind[count] = starts[count] + 5, LOCAL
+                starts[count + 1], kind[count] = starts[count] + _LOCAL_RANK, LOCAL
                 count += 1
     return Priors(
         background[:fixed],
@@ -184,10 +188,11 @@ def make_priors(
 
 @helper
 def _local(rows: Array, u: Array, centre: int, width: float, bump: int, background: Array) -> None:
-    """Five features: a step or a bump, its shift, its stretch, and a faint line and parabola."""
+    """A step or a bump, its shift and its stretch; a faint line and parabola; and, as no real
+    feature has just that shape, two wider ones and a narrower."""
     scale = 2 / (width * (u[centre + 1] - u[centre - 1]))
     for j in range(u.size):
-        z = min(max((u[j] - u[centre]) * scale, -8.0), 8.0)
+        z = min(max((u[j] - u[centre]) * scale, -20.0), 20.0)
         decay = math.exp(-z * z / 2 if bump else -2 * z)
         if bump:
             rows[0, j], rows[1, j], rows[2, j] = 2 * decay, 0.7 * z * decay, 0.5 * z * z * decay
@@ -195,3 +200,22 @@ def _local(rows: Array, u: Array, centre: int, width: float, bump: int, backgrou
             step = (1 - decay) / (1 + decay)
             rows[0, j], rows[1, j], rows[2, j] = step, 0.4 * (1 - step**2), 0.3 * z * (1 - step**2)
         rows[3, j], rows[4, j] = 0.08 * background[1, j], 0.03 * background[2, j]
+        wide, narrow = 1 / (1 + z * z / 5), 1 / (1 + 4 * z * z) ** 2
+        rows[5, j] = (0.5 if bump else 0.08) * wide
+        rows[6, j] = 0.05 * z * wide if bump else 0.06 * z * math.sqrt(wide)
+        rows[7, j] = 0.3 * narrow if bump else 0.4 * z * narrow
+
+
+@helper
+def _kink(rows: Array, u: Array, mass: Array, centre: int, background: Array) -> None:
+    """A corner, its shift and its rounding, a bend on each side, and a line and a faint cubic."""
+    width, spread = (u[centre + 1] - u[centre - 1]) / 2, 0.0
+    for j in range(u.size):
+        spread += mass[j] * abs(u[j] - u[centre])
+    for j in range(u.size):
+        y, z = (u[j] - u[centre]) / spread, (u[j] - u[centre]) / width
+        rows[0, j], rows[1, j] = abs(y), 0.4 * width / spread * np.sign(y)
+        rows[2, j] = 0.5 * width / spread / (1 + z * z)
+        rows[3, j], rows[4, j] = 0.15 * max(y, 0.0) ** 2, 0.15 * min(y, 0.0) ** 2
+        rows[5, j], rows[6, j] = 0.8 * background[1, j], 0.04 * background[3, j]
+        rows[7, j] = 0.02 * background[4, j]

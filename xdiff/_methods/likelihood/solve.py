@@ -26,7 +26,7 @@ SOLVED = np.dtype(
         ("step", "f8"),
         ("llf", "f8"),
         ("plain_llf", "f8"),  # before the finite step came in
-        ("growth", "f8"),  # the mean of σ² over the rough variance
+        ("growth", "f8"),  # the mean of σ² over that of the rough variance
         ("edf", "f8", 2),
         ("warp", "f8", D.WARP),
         ("jump_variance", "f8", D.WARP),
