@@ -69,7 +69,8 @@ SCREEN = np.dtype(
         ("trend", "f8"),  # the same for a straight line in time
         ("trend_t", "f8"),
         ("dispersion", "f8"),  # long-run variance of z² / 2, without the large increments
-        ("dispersion_all", "f8"),  # and with them
+        ("dispersion_large", "f8"),  # with them, but without the huge ones
+        ("dispersion_all", "f8"),  # with those too, cut back to HUGE_Z
         ("doubt", "f8"),  # 0 if the core is normal, 1 if fat tails may not be jumps
         ("cut", "f8"),  # |z| above which an increment is large
         ("trust", "f8"),  # weight of the neighbours' volatility in that comparison

@@ -29,10 +29,11 @@ def screen_residuals(screen: Record, z: Array, rows: Array) -> None:
     screen.doubt = ramp(screen.shoulder - 2.0 / math.sqrt(n), 0.015, 0.06)
     screen.cut = cut = 4.0 + 1.5 * screen.doubt
 
-    wide = wide2 = wide4 = count = m2 = m3 = m4 = 1e-100
+    huge = wide2 = wide4 = count = m2 = m3 = m4 = 1e-100
     for i in range(n):
         value = z[i] if abs(z[i]) < L.HUGE_Z else 0.0
-        wide, wide2, wide4 = wide + 1, wide2 + value**2, wide4 + value**4
+        huge += 0.0 if abs(z[i]) < L.HUGE_Z else 1.0
+        wide2, wide4 = wide2 + value**2, wide4 + value**4
         count += 1.0 if abs(z[i]) < cut else 0.0
         value = value if abs(value) < cut else 0.0
         m2, m3, m4 = m2 + value**2, m3 + value**3, m4 + value**4
@@ -40,7 +41,9 @@ def screen_residuals(screen: Record, z: Array, rows: Array) -> None:
     screen.kurtosis = m4 * count / m2**2
     noise = 9.0 / math.sqrt(n)
     screen.dispersion = 1 + _beyond((screen.kurtosis - 3) / 2, noise)
-    screen.dispersion_all = 1 + _beyond((wide4 * wide / wide2**2 - 3) / 2, noise)
+    screen.dispersion_large = 1 + _beyond((wide4 * n / wide2**2 - 3) / 2, noise)
+    wide2, wide4 = wide2 + huge * L.HUGE_Z**2, wide4 + huge * L.HUGE_Z**4
+    screen.dispersion_all = 1 + _beyond((wide4 * n / wide2**2 - 3) / 2, noise)
     _clustering(screen, z, rows)
 
     for i in range(n):
@@ -103,6 +106,7 @@ def _clustering(screen: Record, z: Array, rows: Array) -> None:
             screen.clustering_t = score
             screen.trust = max(1 - 1 / inflation, 0.0)
     screen.dispersion *= inflation
+    screen.dispersion_large *= inflation
     screen.dispersion_all *= inflation
 
 

@@ -62,12 +62,39 @@ class Curve:
         far = np.tanh(np.abs(x[f, i] - inside[f, i]) / reach[f, side])
         rows[f, i] += (far * reach[f, side])[:, None] * slopes[f, side]
         change, edge = far * (reach * (slopes @ params)[..., 0])[f, side], value[f, i]
-        if self.positive:  # A falling σ² decays, and never crosses zero.
-            change = np.where(
-                change < 0, edge * np.expm1(np.minimum(change, 0) / (edge + 1e-300)), change
-            )
+        if self.positive:
+            mean, local = self._locality(records, K, params)
+            change, edge = change * (1 - local[f]), edge + 1e-300
+            # A rising σ² at most triples. A falling one decays, and never crosses zero.
+            ratio = change / edge
+            change = edge * np.where(ratio < 0, np.expm1(ratio.clip(max=0)), 2 * np.tanh(ratio / 2))
+            back = np.tanh(5 * np.abs(x[f, i] - inside[f, i]) / np.ptp(edges, axis=1)[f]) * local[f]
+            gap = mean[f] - edge - change
+            change, far = change + back * gap * np.where(gap < 0, 1, 0.3), np.maximum(far, back)
         value[f, i], doubt[f, i] = edge + change, far * np.hypot(edge, change) / 2
         return rows, value, doubt
+
+    def _locality(self, records: Array, K: int, params: Array) -> tuple[Array, Array]:
+        """The mean of σ², and from 0 to 1, how far its shape is a local one that will not go on.
+
+        It is local if the data crossed their range about once, so that their ends lie anywhere,
+        and none of σ², σ and log σ² is a straight line.
+        """
+        edges, share = records["bin_edges"], records["bin_count"] + 1e-9
+        x, share = (edges[:, 1:] + edges[:, :-1]) / 2, share / share.sum(1, keepdims=True)
+        values = (design(self.basis, K, x, records["origin"], records["scale"], edges) @ params)[
+            ..., 0
+        ]
+        values = np.maximum(values, 1e-12 * np.abs(values).max(1, keepdims=True) + 1e-300)
+        curves = np.array([x, values, np.sqrt(values), np.log(values)])
+        curves -= (share * curves).sum(-1, keepdims=True)
+        curves /= np.sqrt((share * curves**2).sum(-1, keepdims=True)) + 1e-300
+        bent = 1 - ((share * curves[0] * curves[1:]).sum(-1) ** 2).max(0)
+        crossing = (np.diff(edges) / np.sqrt(values)).sum(1) ** 2 / (
+            records["nobs"] * records["dt"]
+        )
+        once = 1 - 1 / (1 + np.minimum(crossing / 1.2, 10) ** 6)
+        return (share * values).sum(1), once * bent / (bent + 5e-4)
 
     def _slopes(self, records: Array, K: int, params: Array) -> tuple[Array, Array]:
         """Per end of the data: the map to the outward slope that is followed, and how far it is."""

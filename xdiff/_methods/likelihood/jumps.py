@@ -90,9 +90,10 @@ def find_jumps(
         record = observed[at]
         record["hidden"], record["boost"], record["jump_mean"] = hidden**sure, boost**sure, mean
         record["jump_chance"] = weight[at] * histogram.sum() / n[at] * ratio**sure
-    observed["dispersion"] = (
-        weight * screens["dispersion"] + (1 - weight) * screens["dispersion_all"]
-    )
+    # Increments that were huge to the survey may have turned out to belong to the diffusion.
+    set_aside = totals[..., L.SPIKES] + tiers[..., L.HUGE] * (1 - observed["keep_huge"]) > 0
+    whole = np.where(set_aside, screens["dispersion_large"], screens["dispersion_all"])
+    observed["dispersion"] = weight * screens["dispersion"] + (1 - weight) * whole
 
 
 def _extrapolate(histogram: Array, exposure: Array) -> tuple[float, Array, Array, float]:

@@ -41,8 +41,8 @@ _POLYNOMIAL = (
     (_WARPED, 2, 0.03),
 )
 _NOTHING = 0.35
-#: Local priors add a step, a bump or a kink to a gentle background. Their widths, in knot intervals, and
-#: their total probability:
+#: Local priors add a step, a bump or a kink to a gentle background. Their widths, in knot
+#: intervals, and their total probability:
 _WIDTHS, _LOCAL_CHANCE = (1.0, 1.7, 3.0, 5.0), 0.1
 _LOCAL_RANK = 8
 #: Kinds of prior, in the order in which the solver admits them.
