@@ -64,7 +64,7 @@ def diagnose(
         "trend": (
             screens["trend"],
             2 * special.ndtr(-np.abs(screens["trend_t"]) / (1 + 0.8 * np.clip(memory, 0, 1) ** 4)),
-            screens["trend"] > 0.25,
+            (screens["trend"] > 0.25) & (n >= 50),
         ),
         "moments": (shortfall, special.chdtrc(20, 2 * nobs * shortfall), is_short(shortfall, nobs)),
         "memory": (

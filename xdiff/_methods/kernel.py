@@ -21,8 +21,6 @@ from xdiff._types import Array
 
 ORDER = 8
 _MOST_CELLS = 4096
-#: Kernel weights held at once.
-_BLOCK = 1 << 18
 
 
 def _weights(x: Array, points: Array, used: Array, bandwidth: Array) -> Array:
@@ -77,6 +75,16 @@ def kernel_design(records: Array, curve: str, x: Array) -> Array:
     return weights / weights.sum(-1, keepdims=True)
 
 
+def _blurred(cells: Array, widths: Array) -> Array:
+    """Each row, summed under a Gaussian of height one and of its own width, in cells."""
+    out = np.empty(cells.shape)
+    for row, width in enumerate(widths):
+        reach = min(int(9 * width) + 1, cells.shape[1])
+        window = np.exp(-0.5 * (np.arange(-reach, reach + 1) / width) ** 2)
+        out[row] = np.convolve(cells[row], window)[reach:-reach]
+    return out
+
+
 class KernelSolver(PowerSolver):
     method: Kernel
     unsuitable = (
@@ -128,10 +136,7 @@ class KernelSolver(PowerSolver):
         records["status"][narrow] = Status.UNSUITABLE_SETTINGS
         records["bandwidth"][narrow] = records["scale"][narrow]
 
-        centres = _states(records, (np.arange(self.cells) + 0.5) / self.cells)
-        fitted = {
-            curve: self._smooth(records, rule, curve, centres, t) for curve in self.method.curves
-        }
+        fitted = {curve: self._smooth(records, rule, curve, t) for curve in self.method.curves}
         variance = (
             np.maximum(fitted["sigma2"], 1e-12 * fitted["sigma2"].max(1, keepdims=True))
             * records["dt"][:, None]
@@ -141,7 +146,7 @@ class KernelSolver(PowerSolver):
             rule.weights[L.ONES] * np.log(2 * np.pi * variance) + squared / variance
         ).sum(1)
 
-    def _smooth(self, records: Array, rule: Rule, curve: str, centres: Array, t: Array) -> Array:
+    def _smooth(self, records: Array, rule: Rule, curve: str, t: Array) -> Array:
         """Fill in one estimate; return it at the nodes, to first order within each cell."""
         weight, response, _, bias = rule.cells[LANES[curve]]
         total, size = rule.totals[LANES[curve][0]], np.where(weight > 0, weight, np.inf)
@@ -149,14 +154,11 @@ class KernelSolver(PowerSolver):
         records[f"{curve}_params"], records[f"{curve}_K_hat"] = response / size, self.cells
         records[f"{curve}_penalty"] = records[f"{curve}_penalties"] = 0
 
-        step = max(_BLOCK // self.cells**2, 1)
-        parts = [slice(f, f + step) for f in range(0, len(records), step)]
+        widths = records["bandwidth"] / records["scale"] * self.cells
+        mass = np.maximum(_blurred(weight, widths), 1e-100 * total[:, None])
 
         def smoothed(cells: Array, power: int = 1) -> Array:
-            weights = (kernel_design(records[part], curve, centres[part]) for part in parts)
-            return np.concatenate(
-                [w**power @ cells[part, :, None] for w, part in zip(weights, parts, strict=True)]
-            )[..., 0]
+            return _blurred(cells * weight**power, widths / power**0.5) / mass**power
 
         value, step_bias = smoothed(response / size), smoothed(bias / size)
         within = (
@@ -173,12 +175,7 @@ class KernelSolver(PowerSolver):
         noise = smoothed(squared / size)
         records[f"{curve}_cov"] = noise / size
         variance = (weight * smoothed(records[f"{curve}_cov"], 2)).sum(1) / total
-        own = np.concatenate(
-            [
-                np.einsum("fcc->fc", kernel_design(records[part], curve, centres[part]))
-                for part in parts
-            ]
-        )
+        own = weight / mass
         records[f"{curve}_edf"] = own.sum(1)
         optimism = 2 * (own * noise).sum(1) / total - variance
         self.assess(
