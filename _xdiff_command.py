@@ -6,6 +6,7 @@ wait for that. ``xdiff/_cli`` does the work.
 
 import argparse
 import gc
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -28,6 +29,7 @@ class _Parser(argparse.ArgumentParser):
             allow_abbrev=False,
             **settings,
         )
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # Also -1e-3 and -1,1.
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"xdiff: error: {message} (see {self.prog} --help)\n")

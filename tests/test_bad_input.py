@@ -85,3 +85,22 @@ def test_one_path_has_no_growing_interval():
 
 def test_a_real_value_that_looks_like_a_code_is_kept():
     assert xdiff.fit(with_value(999, GOOD * 10 + 1000)).nobs == 597
+
+
+def test_dropouts_to_zero_are_named():
+    with pytest.raises(ValueError, match=r"value 0 .* sentinel"):
+        xdiff.fit((GOOD + 280).where(np.arange(200) % 30 != 7, 0))
+
+
+@pytest.mark.parametrize("form", ["%Y%j", "%Y%m%d%H%M"])
+def test_other_undecoded_dates(form):
+    with pytest.raises(ValueError, match="undecoded"):
+        xdiff.fit(GOOD.assign_coords(time=GOOD.time.dt.strftime(form).values.astype(int)))
+
+
+def test_a_nullable_column_is_fine():
+    column = GOOD[0].where(np.arange(200) != 5).to_series()
+    found, expected = (
+        xdiff.fit(each.to_xarray()).sigma2 for each in (column.astype("Float64"), column)
+    )
+    xr.testing.assert_identical(found, expected)

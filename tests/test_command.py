@@ -94,6 +94,22 @@ def test_a_mistake_gets_one_line(words, message, capsys):
     assert Path("a.nc").read_bytes() == before
 
 
+def test_one_file_per_member_and_their_units(capsys):
+    files = [f"m{k}.nc" for k in range(N)]
+    for k, file in enumerate(files):
+        CLEAN[k].assign_coords(member=k).assign_attrs(units="K").to_netcdf(file)
+    assert_same(fitted(*files, "--x", "-1e-1,0").sigma2, CLEAN.diffusion.fit_sigma2(x=[-0.1, 0]))
+    CLEAN[0].assign_coords(member=9).assign_attrs(units="degF").to_netcdf("other.nc")
+    assert main(["fit", *files, "other.nc"]) == 1
+    assert "degF" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("text", ["270:90", "-90:90"])
+def test_longitudes_wrap(text):
+    CLEAN.rename(path="lon").assign_coords(lon=[0, 90, 180, 270]).to_netcdf("b.nc")
+    assert fitted("b.nc", "--sel", f"lon={text}").sigma2.lon.values.tolist() == [0, 90, 270]
+
+
 def test_as_a_process():
     done = subprocess.run(
         [sys.executable, "-m", "xdiff", "--version"], capture_output=True, text=True

@@ -96,3 +96,43 @@ def test_groups_label_each_increment_by_its_start():
     np.testing.assert_allclose(found.sel(quantile=0.5), [4, 1, 1, 1], rtol=0.07)
     by_array = paths.diffusion.fit_sigma2(by=winter, x="quantiles")
     assert by_array.nobs.values.tolist() == [(~winter[:-1]).sum(), winter[:-1].sum()]
+
+
+DAYS = pd.date_range("2000-01-01", periods=2000)
+REGIMES = labelled(ou((2000,)) * np.repeat([1, 3], 1000), time=DAYS)
+
+
+def test_a_series_of_labels_is_aligned_and_keeps_its_order():
+    labels = pd.Series(pd.Categorical(np.repeat(["low", "high"], 1000), ["low", "high"]), DAYS)
+    results = xdiff.fit(REGIMES, by=labels[:100:-1], x=[0])
+    assert results.sigma2.group.values.tolist() == ["low", "high"]
+    np.testing.assert_allclose(results.sigma2[:, 0], [0.05, 0.45], rtol=0.2)
+    assert "101 increments have no label" in str(results.summary())
+    with pytest.raises(ValueError, match="only 67 of the 2,000"):
+        xdiff.fit(REGIMES, by=labels[::30])
+
+
+@pytest.mark.parametrize(
+    "labels", [pd.cut(np.arange(2000), 2), DAYS.to_period("Y"), DAYS.to_period("Y").start_time.date]
+)
+@pytest.mark.filterwarnings("ignore::xdiff.ModelWarning")
+def test_pandas_labels_can_be_saved(labels, tmp_path):
+    cells = REGIMES.expand_dims(cell=2).assign_coords(cell=pd.Index(labels[[0, -1]]))
+    results = xdiff.fit(cells, by=labels, time_dim="time")
+    results.sigma2.to_netcdf(tmp_path / "a.nc")
+    results.to_netcdf(tmp_path / "fit.nc")
+    resid = xdiff.open_results(tmp_path / "fit.nc").resid(cells, by=labels)
+    assert resid.count() == 2 * 1999
+
+
+def test_groups_follow_local_time():
+    paths = REGIMES[:1000]
+    zoned = paths.assign_coords(time=DAYS[:1000].tz_localize("Asia/Tokyo"))
+    found, expected = (each.diffusion.fit_sigma2(by="time.month") for each in (zoned, paths))
+    xr.testing.assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize(("dim", "by"), [("point", None), ("member", "member")])
+def test_residuals_whatever_the_dimensions_are_called(dim, by):
+    paths = labelled(ou((2, 2000)) * [[1], [5]]).rename(path=dim).assign_coords({dim: [3, 4]})
+    np.testing.assert_allclose(xdiff.fit(paths, by=by).resid(paths).std("time"), 1, atol=0.03)

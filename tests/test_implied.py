@@ -100,3 +100,13 @@ def test_grids_give_each_cell_its_own_answer(grid):
         np.testing.assert_allclose(own, ask(cell).dropna(whole.dims[-1]))
     spread = results.simulate(50, 500, rng=0).std(["path", "time"])
     np.testing.assert_allclose(spread[:2], grid.std("time")[:2], rtol=0.15)
+
+
+def test_simulation_takes_durations_and_starts():
+    paths = labelled(ou((3, 1000)), time=("time", np.arange(1000), {"units": "days"}))
+    results, starts = xdiff.fit(paths), paths.rename(path="member")[:, -1]
+    future = results.simulate(3, 4, dt="6h", x0=starts)
+    np.testing.assert_array_equal(future[:, 0], starts)
+    assert future.time[-1] == 1
+    with pytest.raises(ValueError, match="each of the 5 paths"):
+        results.simulate(5, 4, x0=starts)

@@ -30,6 +30,15 @@ def test_bad_ticks_far_below_all_prices(length):
     assert error(paths.diffusion.fit_sigma2(), 0.04) < 0.05
 
 
+@pytest.mark.parametrize("share", [0.003, 0.02])
+def test_many_spikes(share):
+    rng, values = np.random.default_rng(0), ou((5000,))
+    values += (rng.random(5000) < share) * rng.uniform(-300, -200, 5000)
+    results = xdiff.fit(labelled(values), x=np.linspace(-1, 1, 21))
+    assert error(results.sigma2, 1) < 0.08
+    assert error(results.drift, -results.drift.x.values) < 0.3
+
+
 def test_prices_over_three_orders_of_magnitude():
     logs = np.cumsum(0.01 * np.random.default_rng(0).standard_normal((200, 1001)), axis=1)
     paths = labelled(np.geomspace(1, 1000, 200)[:, None] * np.exp(logs), dt=1)

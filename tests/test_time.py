@@ -31,6 +31,7 @@ def dates(freq, calendar="standard", start="1900-01-01"):
         (dates("D"), {"dt": 0.5, "time_unit": "year"}, 0.5, "year"),
         (dates("B"), {"time_unit": "year"}, 1 / 252, "year"),
         (dates("B"), {}, 1, "day"),
+        (dates("MS").to_period("M"), {"time_unit": "month"}, 1, "month"),
         (("time", np.arange(1200), {"units": "months since 1960-01-01"}), {}, 1, "month"),
         (("time", 2.0 * np.arange(1200), {"units": "kyr"}), {}, 2, "kyr"),
     ],
@@ -54,6 +55,31 @@ def test_holidays_are_one_trading_day_whether_absent_or_nan():
         np.testing.assert_allclose(paths.diffusion.fit_sigma2(time_unit="year") / 252, PER_STEP)
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda days: days.tz_localize("America/New_York")[::-1],
+        lambda days: days.tz_localize("Europe/Berlin").tz_convert("UTC"),
+        lambda days: days - pd.Timedelta(days=1),
+        lambda days: days.where(days != "2001-03-02", pd.Timestamp("2001-03-03")),
+    ],
+)
+def test_trading_days_in_any_zone_and_with_special_sessions(change):
+    paths = labelled(VALUES, time=change(pd.bdate_range("2000-07-03", periods=1200)))
+    paths = paths.copy(data=VALUES[::-1]) if paths.time[0] > paths.time[1] else paths
+    np.testing.assert_allclose(paths.diffusion.fit_sigma2(time_unit="year") / 252, PER_STEP)
+
+
+def test_residuals_keep_the_clock_of_the_fit():
+    paths = labelled(VALUES, time=dates("B"))
+    results = xdiff.fit(paths, time_unit="year")
+    np.testing.assert_allclose(results.resid(paths[:8])[:7], results.resid(paths)[:7])
+    results = xdiff.fit(paths, dt=1 / 252, time_unit="year")
+    assert results.resid(results.simulate(20, 200, dt=5 / 252, rng=0)).std() == pytest.approx(
+        1, 0.05
+    )
+
+
 def test_nights_are_left_out():
     bars = pd.date_range("2025-01-06", periods=288 * 20, freq="5min")
     bars = bars[(bars.hour >= 10) & (bars.hour < 15)]
@@ -65,8 +91,14 @@ def test_nights_are_left_out():
     assert ["Left", "out", "as", "gaps:", "19"] in [
         row.split()[:5] for row in str(results.summary()).splitlines()
     ]
-    with pytest.raises(ValueError, match="dt="):
-        xdiff.fit(paths, time_unit="year")
+    for unit in ("day", "year"):
+        with pytest.raises(ValueError, match="dt="):
+            xdiff.fit(paths, time_unit=unit)
+    filled = paths.resample(time="5min").mean().expand_dims(ticker=2)
+    expected = filled.diffusion.fit_sigma2(x=[0])
+    lazy = filled.chunk().diffusion
+    np.testing.assert_allclose(lazy.fit_sigma2(x=[0], time_unit="hour"), expected)
+    assert (lazy.fit_sigma2(x=[0]).status == xdiff.Status.NIGHTS_NEED_TIME_UNIT).all()
 
 
 def test_max_gap_overrides():
@@ -88,11 +120,11 @@ def test_no_increment_spans_two_paths():
 
 
 @pytest.mark.parametrize(
-    "units", ["K", "degC", "kg m-2 s-1", "m/s", "mm day-1", "%", "1e-3", "m**2"]
+    "units", ["K", "degC", "kg m-2 s-1", "m/s", "mm day-1", "%", "1e-3", "m**2", "deg C"]
 )
 def test_units_are_valid_cf(units):
     results = xdiff.fit(labelled(VALUES, time=dates("D")).assign_attrs(units=units))
-    state, day = cf_units.Unit("K" if units == "degC" else units), cf_units.Unit("day")
+    state, day = cf_units.Unit("K" if "deg" in units else units), cf_units.Unit("day")
     for estimate, expected in ((results.sigma2, state**2 / day), (results.drift, state / day)):
         assert cf_units.Unit(estimate.units).convert(1.0, expected) == pytest.approx(1)
 

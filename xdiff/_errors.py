@@ -22,6 +22,7 @@ class Status(IntEnum):
     NO_DATA_IN_INTERVAL = 7
     UNSUITABLE_SETTINGS = 8
     NO_CONVERGENCE = 9
+    NIGHTS_NEED_TIME_UNIT = 10
 
 
 CAUSES = {

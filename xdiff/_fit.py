@@ -15,6 +15,7 @@ from xdiff._errors import CAUSES, ModelWarning, Status
 from xdiff._methods.base import Interval, Method, Request, Solver, Switch
 from xdiff._methods.settings import METHODS
 from xdiff._paths import Paths, read_paths
+from xdiff._paths.labels import is_plain, plain
 from xdiff._paths.timing import Duration, Timing
 from xdiff._results.estimates import shared_states
 from xdiff._results.findings import findings
@@ -234,6 +235,8 @@ def _labels(paths: Paths) -> tuple[tuple[Hashable, ...], xr.Coordinates]:
     for variable in labels.variables.values():  # What these point to is not kept.
         for holder in (variable.attrs, variable.encoding):
             holder.pop("bounds", None)
+    odd = {name: plain(c) for name, c in labels.coords.items() if not is_plain(c)}
+    labels = labels.assign_coords(odd)
     if groups:
         dims, labels = (*dims, groups.name), labels.assign_coords({groups.name: groups.labels})
     renamed = {name: f"{name}_input" for name in (*dims, *labels.coords) if name in _RESERVED}
@@ -246,19 +249,14 @@ def _labels(paths: Paths) -> tuple[tuple[Hashable, ...], xr.Coordinates]:
 def _about(
     paths: Paths, solver: Solver, timing: Timing, dims: tuple[Hashable, ...], by: Any
 ) -> About:
+    from xdiff._moments.clock import axis_step
+
     source, request = paths.source, solver.request
     name = "X" if source.name is None else str(source.name)
     taken = {*source.dims, *source.coords, *dims}
     dt, gap = (
         None if value is None else timing.length(value, key)
         for key, value in (("dt", timing.dt), ("max_gap", timing.max_gap))
-    )
-    usual = (
-        1.0
-        if paths.ticks is None
-        else np.nanmedian(
-            np.diff(paths.ticks[..., :1000].reshape(-1, min(paths.ticks.shape[-1], 1000))[:100])
-        )
     )
     return About(
         name=name,
@@ -275,7 +273,7 @@ def _about(
             )
         ),
         state_dim=next(dim for dim in ("x", "state", "fitted_state") if dim not in taken),
-        nominal_dt=dt or float(usual * timing.tick_length()),
+        nominal_dt=axis_step(paths.ticks, timing),
         candidates=solver.candidates,
         interval=request.interval
         if isinstance(request.interval, str)

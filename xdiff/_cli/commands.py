@@ -98,7 +98,7 @@ def _fit(arguments: argparse.Namespace) -> DiffusionResults:
 
             stack.enter_context(Client(arguments.scheduler, timeout=10))
         dataset = stack.enter_context(
-            open_files(arguments.files, chunked=bool(arguments.scheduler))
+            open_files(arguments.files, arguments.var, chunked=bool(arguments.scheduler))
         )
         array = pick_variable(dataset, arguments.var, arguments.by)
         array = select(select(array, arguments.sel, by_label=True), arguments.isel, by_label=False)

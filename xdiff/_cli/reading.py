@@ -16,7 +16,7 @@ from xdiff._paths.ragged import layout_variable, unpack_ragged
 _IN_MEMORY = 1 << 29
 
 
-def open_files(files: list[str], chunked: bool) -> xr.Dataset:
+def open_files(files: list[str], var: str | None, chunked: bool) -> xr.Dataset:
     for name in files:
         if "://" not in name and not Path(name).exists():
             raise FileNotFoundError(f"{name} does not exist.")
@@ -28,9 +28,22 @@ def open_files(files: list[str], chunked: bool) -> xr.Dataset:
     datasets = [_open(name, chunks) for name in files]
     if len(datasets) == 1:
         return datasets[0]
+    for key in map(str, datasets[0].data_vars):
+        units = {str(each[key].attrs.get("units", "none")) for each in datasets if key in each}
+        if len(units) > 1 and (var or key).lower() == key.lower():
+            raise ValueError(
+                f"The files give {key!r} in the units {sorted(units)}. Convert them to one."
+            )
+    # A file that holds one member or one time has it as a scalar.
+    scalars = [
+        key
+        for key, coord in datasets[0].coords.items()
+        if not coord.ndim
+        and not all(coord.variable.equals(each.variables.get(key)) for each in datasets)
+    ]
     try:
         combined = xr.combine_by_coords(
-            datasets,
+            [each.expand_dims(scalars[:1]) for each in datasets],
             data_vars="minimal",
             coords="minimal",
             compat="no_conflicts",
@@ -38,7 +51,10 @@ def open_files(files: list[str], chunked: bool) -> xr.Dataset:
             combine_attrs="drop_conflicts",
         )
     except ValueError as error:
-        raise ValueError(f"The files cannot be combined by their coordinates: {error}") from None
+        raise ValueError(
+            f"The files cannot be combined by their coordinates ({error}). Combine them in Python, "
+            "with xr.concat."
+        ) from None
     assert isinstance(combined, xr.Dataset)
     closing = ExitStack()
     for dataset in datasets:
@@ -140,5 +156,10 @@ def _by_label(array: xr.DataArray, dim: str, value: str) -> xr.DataArray:
             reach = abs(pd.Series(index.sort_values()).diff()).max()
             return array.sel({dim: ends[0]}, method="nearest", tolerance=reach if reach > 0 else 0)
         return array.sel({dim: ends[0]})
+    longitude = dim.lower() in ("lon", "longitude") or "east" in str(array[dim].attrs.get("units"))
+    if longitude and kind in "iuf" and None not in ends:  # Eastward, across any seam.
+        west, east = map(float, parts)
+        reach = east - west if east >= west else (east - west) % 360
+        return array.isel({dim: (index - west) % 360 <= reach})
     array = array if index.is_monotonic_increasing else array.sortby(dim)
     return array.sel({dim: slice(*(sorted(ends) if None not in ends else ends))})  # type: ignore[type-var]

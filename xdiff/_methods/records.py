@@ -49,6 +49,7 @@ COMMON = {
     "n_absent": Field("absent values", dtype="i8"),
     "n_gaps": Field("increments left out as gaps", dtype="i8"),
     "n_wild": Field("increments set aside as wild", dtype="i8"),
+    "n_unlabelled": Field("increments in no group", dtype="i8"),
     "sentinel": Field("undeclared sentinel found", units=STATE),
     "dt": Field("mean step", units=(0, 1)),
     "trading_days": Field("whether time runs on trading days", dtype="i1"),
@@ -110,6 +111,8 @@ def start_records(
     records["status"], records["nobs"], records["sentinel"] = status, nobs, plans["sentinel"]
     records["n_paths"], records["n_gaps"] = totals[:, :1, L.PATHS], totals[..., L.GAPS]
     records["n_absent"] = np.where(plans["status"], 0, size - totals[:, :1, L.VALUES])
+    counted = (nobs + totals[..., L.GAPS] + totals[..., L.SPIKES]).sum(1, keepdims=True)
+    records["n_unlabelled"] = totals[:, :1, L.VALUES] - totals[:, :1, L.PATHS] - counted
     records["trading_days"] = plans["trading"]
     return records
 

@@ -16,6 +16,18 @@ _LONGEST_HOLIDAY = 7.5
 _SLACK = 1 + 1e-6
 
 
+def _skip_weekends(days: Array) -> Array:
+    """Per series of daily times, counted from a Monday: whether two days of the week are shut.
+
+    Another time zone, or another country, moves the weekend by a day. A few special sessions
+    do not matter.
+    """
+    hour = (np.nanmin(days, axis=(1, 2), keepdims=True, initial=np.inf) + 1e-3) % 1
+    weekday = np.rint(days - hour) % 7
+    counts = np.array([np.count_nonzero(weekday == k, axis=(1, 2)) for k in range(7)])
+    return (counts[[4, 5, 6]] + counts[[5, 6, 0]]).min(0) <= 0.01 * counts.sum(0)
+
+
 def set_clocks(plans: Array, present: Array, ticks: Array, timing: Timing) -> None:
     """Fill in the clock fields of ``plans`` from a (series, stretch, time) sample."""
     scale = timing.scale
@@ -35,10 +47,12 @@ def set_clocks(plans: Array, present: Array, ticks: Array, timing: Timing) -> No
         usual[unsure], regular[unsure] = middle[:, 0], equal > count / 2
         varied[unsure] = np.count_nonzero(spans < 0.7001 * middle, axis=1) / count
         if scale.weekday is not None:
-            days = (scale.weekday + times * scale.tick + 1e-3) % 7
             weekends = np.count_nonzero(spans * scale.tick > 2.5, axis=1)
             daily = np.abs(usual[unsure] * scale.tick - 1) < 0.1
-            trading[unsure] = daily & (weekends >= 2) & ~np.any(days >= 5, axis=(1, 2))
+            daily &= weekends >= 2
+            trading[unsure[daily]] = _skip_weekends(scale.weekday + times[daily] * scale.tick)
+    if timing.trading and scale.weekday is not None:
+        trading[:] = True
 
     limit = np.where(regular, _GAP * _SLACK * usual, np.inf)
     if timing.nightly:
@@ -66,3 +80,15 @@ def set_clocks(plans: Array, present: Array, ticks: Array, timing: Timing) -> No
     plans["classes"] = np.where(uneven, L.CLASSES, 1)
     plans["usual"], plans["limit"], plans["flat"] = usual, limit, flat
     plans["trading"], plans["dt"] = trading, dt
+
+
+def axis_step(ticks: Array | None, timing: Timing) -> float:
+    """The usual step of a series that has a value at every time."""
+    if ticks is None:
+        return timing.tick_length() if timing.dt is None else timing.length(timing.dt, "dt")
+    head = ticks[(0,) * (ticks.ndim - 1)][None, None, :2000]
+    plans = np.zeros(1, L.PLAN)
+    plans["sampled"] = head.size
+    origin = head.flat[0] if head.dtype.kind == "i" else 0  # As in ``context_of``.
+    set_clocks(plans, head == head, (head - origin).astype(float), timing)
+    return float(plans["dt"][0])

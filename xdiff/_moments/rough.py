@@ -85,6 +85,10 @@ def _increments(
         if largest > 0.5 * abs(d[i]) and count > 2:
             around, count = around - largest, count - 1
         index[_KEEP, i] = around < 1e-9 * largest + 1e-300 or abs(d[i]) * count < 15.37 * around
+    for i in range(n - 1):  # Both legs of a spike stay out of every round.
+        lonely = index[_KEEP, i] <= 0 or index[_KEEP, i + 1] <= 0
+        if lonely and rows[i] == rows[i + 1] and abs(d[i] + d[i + 1]) < 0.2 * abs(d[i]):
+            index[_KEEP, i] = index[_KEEP, i + 1] = -1
     return n
 
 
@@ -98,7 +102,7 @@ def _weigh_steps(plan: Record, work: Array, index: Array, n: int) -> None:
         return
     count = st = stt = sx = sxx = sd = sxd = sdd = stdd = 1e-300
     for i in range(n):
-        if index[_KEEP, i] and step[i] < 1.9:
+        if index[_KEEP, i] > 0 and step[i] < 1.9:
             count, st, stt = count + 1, st + step[i], stt + step[i] ** 2
             sx, sxx = sx + x[i] * step[i], sxx + x[i] ** 2 * step[i]
             sd, sxd = sd + d[i], sxd + x[i] * d[i]
@@ -173,7 +177,7 @@ def _fit(
             c = unsigned(cell[i])
             r = (d[i] - (table[c, L.INTERCEPT] + table[c, L.SLOPE] * x[i]) * mean[i]) * weight[i]
             size = abs(r) * table[c, L.PRECISION]
-            keep = index[_KEEP, i] > 0 if turn == 0 else size < 3.9
+            keep = index[_KEEP, i] > 0 if turn == 0 else size < 3.9 and index[_KEEP, i] >= 0
             # A left-out increment keeps a trace of weight, so that no bin is empty.
             h, r = (mean[i] * weight[i], r) if keep else (1e-4, 0.0)
             b = unsigned(bin_of[c])
@@ -198,7 +202,7 @@ def _fit(
     for i in range(n):
         c = unsigned(cell[i])
         r = d[i] - (table[c, L.INTERCEPT] + table[c, L.SLOPE] * x[i]) * mean[i]
-        z[i] = r * weight[i] * table[c, L.PRECISION]
+        z[i] = r * weight[i] * table[c, L.PRECISION] if index[_KEEP, i] >= 0 else 0.0
 
 
 @helper

@@ -50,6 +50,7 @@ class _Job:
     groups: int
     #: Where the survey samples, or None if it reads everything.
     positions: tuple[Array, ...] | None
+    lazy: bool
 
 
 def run(paths: Paths, solver: Solver, lazy: bool) -> tuple[Any, Solver, Timing]:
@@ -61,7 +62,7 @@ def run(paths: Paths, solver: Solver, lazy: bool) -> tuple[Any, Solver, Timing]:
     tile = max(min(512 // groups, (1 << 20) // min(paths.size, 1 << 17)), 1)
     runner = (Threads if isinstance(values, np.ndarray) else Graph)(values, axes, tile)
     tiles = list(itertools.product(*runner.cuts[:axes]))
-    job = _Job(solver, timing, groups, sample_positions(values.shape[axes:], series, 1))
+    job = _Job(solver, timing, groups, sample_positions(values.shape[axes:], series, 1), lazy)
 
     surveys = [_survey(runner, job, context, tile) for tile in tiles]
     if lazy:
@@ -194,6 +195,8 @@ def _look(
         plans["status"][np.isinf(exact[3:]).any(0) & (exact[0] > 0)] = Status.INFINITE_VALUES
         plans["count"], plans["mean"], plans["low"], plans["high"] = exact[[0, 1, 3, 4]]
         plans["std"] = np.sqrt(np.abs(exact[2]) / np.maximum(exact[0], 1))
+    if job.lazy and not job.timing.survives(survey.hours):  # The unit is already on the labels.
+        survey.plans["status"][survey.plans["status"] == 0] = Status.NIGHTS_NEED_TIME_UNIT
     job.solver.prepare(survey)
     return survey
 

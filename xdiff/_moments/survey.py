@@ -90,10 +90,16 @@ def _lay_out(plans: Array, ordered: Array, whole: bool, groups: int) -> None:
     low, high = quantiles[:, 0], quantiles[:, -1]
     status = plans["status"]
     status[low == high] = Status.CONSTANT
-    for end in (low, high):
-        for s in np.flatnonzero(is_sentinel(end, 0.0, 0.0) & (status == 0)):
+    fifth = ordered[rows, np.clip(np.c_[0 * last + 4, last - 4], 0, last)]
+    for end, repeated in ((low, fifth[:, 0] == low), (high, fifth[:, 1] == high)):
+        for s in np.flatnonzero((is_sentinel(end, 0.0, 0.0) | repeated) & (status == 0)):
             others = ordered[s][(ordered[s] != end[s]) & np.isfinite(ordered[s])]
-            if others.size > 1 and is_sentinel(end[s : s + 1], others[0], others[-1]):
+            if others.size < 2:
+                continue
+            # Any value is a code if it recurs, far from others that vary freely.
+            apart = max(others[0] - end[s], end[s] - others[-1]) > 2 * (others[-1] - others[0])
+            dropout = repeated[s] and apart and np.count_nonzero(np.diff(others)) > 10
+            if dropout or is_sentinel(end[s : s + 1], others[0], others[-1]):
                 status[s], plans["sentinel"][s] = Status.UNDECLARED_SENTINEL, end[s]
     status[np.isinf(low) | np.isinf(high)] = Status.INFINITE_VALUES
     status[plans["sampled"] < 4] = Status.TOO_FEW_DATA

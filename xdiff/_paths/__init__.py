@@ -56,7 +56,7 @@ def read_paths(
     max_gap: Duration | None = None,
     by: Any = None,
 ) -> Paths:
-    array, roles = assign_roles(_checked(array), time_dim, path_dim)
+    array, roles = assign_roles(checked(array), time_dim, path_dim)
     values = array.variable.transpose(*roles.order).data
     if array.chunks is None:
         values = np.asarray(values)
@@ -84,7 +84,7 @@ def read_paths(
     return Paths(array, roles, values, ticks, timing, groups, ordering, _default_fill(array))
 
 
-def _checked(array: xr.DataArray) -> xr.DataArray:
+def checked(array: xr.DataArray) -> xr.DataArray:
     if not isinstance(array, xr.DataArray):
         raise TypeError(
             f"Expected an xarray DataArray, got {type(array).__name__}. Pick a variable of a "
@@ -102,6 +102,8 @@ def _checked(array: xr.DataArray) -> xr.DataArray:
             f"There are no data: the array is empty, with sizes {dict(array.sizes)}. Check the "
             "selection."
         )
+    if not isinstance(array.dtype, np.dtype):  # One of pandas' nullable types.
+        array = array.copy(data=array.to_series().to_numpy(float, na_value=np.nan))
     if _UNDECODED & set(array.attrs):
         decoded = xr.decode_cf(xr.Dataset({"values": array.variable}), decode_times=False)
         array = xr.DataArray(decoded["values"].variable, array.coords, name=array.name)

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from xdiff._paths.dims import Roles
+from xdiff._paths.labels import plain_values
 from xdiff._types import Array
 
 MOST_GROUPS = 1000
@@ -29,16 +30,24 @@ def aligned(variable: xr.Variable, roles: Roles) -> xr.Variable:
 
 
 def read_groups(array: xr.DataArray, by: Any, roles: Roles) -> Groups:
-    lengths = None
+    lengths, kind = None, getattr(by, "dtype", None)
+    if isinstance(by, pd.Series) and not isinstance(by.index, pd.RangeIndex):
+        by = xr.DataArray(by.to_numpy(), {roles.time: by.index.rename(roles.time)}, name=by.name)
     if isinstance(by, str):
         by, lengths = _look_up(array, by)
+        kind = by.dtype
     elif isinstance(by, xr.DataArray):
         if extra := set(by.dims) - set(array.dims):
             raise ValueError(f"by= has dimensions {extra} that the data lack. Select them away.")
         shared = {d: array.indexes[d] for d in by.dims if d in by.indexes and d in array.indexes}
-        by = by.reindex(
-            {d: index for d, index in shared.items() if not index.equals(by.indexes[d])}
-        )
+        shared = {d: index for d, index in shared.items() if not index.equals(by.indexes[d])}
+        for dim, index in shared.items():
+            if (found := index.isin(by.indexes[dim]).sum()) < len(index) / 2:
+                raise ValueError(
+                    f"by= has labels for only {found:,} of the {len(index):,} entries of {dim!r}. "
+                    "Spread them with reindex(..., method='ffill'), or select the labelled data."
+                )
+        by = by.reindex(shared)
     else:
         labels = np.asarray(by)
         dims = (roles.time,) if labels.ndim == 1 else array.dims
@@ -63,9 +72,11 @@ def read_groups(array: xr.DataArray, by: Any, roles: Roles) -> Groups:
             "more coarsely."
         )
     labels = np.asarray(labels)
-    if labels.dtype.kind in "OU" and set(labels) <= set(_SEASONS):
-        order = np.argsort([_SEASONS.index(label) for label in labels])
+    known = pd.Index(kind.categories if isinstance(kind, pd.CategoricalDtype) else _SEASONS)
+    if labels.dtype.kind in "OU" and (ranks := known.get_indexer(labels)).min() >= 0:
+        order = np.argsort(ranks)
         codes, labels = np.append(np.argsort(order), -1)[codes], labels[order]
+    labels = plain_values(labels) if labels.dtype.kind == "O" else labels
     codes = np.repeat(codes.astype(np.int16), lengths).reshape(*shape[:-1], -1)
     name = str(by.name or "group")
     if name in ("x", array.name, *map(str, roles.cells)):
@@ -78,6 +89,8 @@ def _look_up(array: xr.DataArray, name: str) -> tuple[xr.DataArray, Array | None
     """The named labels, and how many observations each covers if they are one per day."""
     base, _, part = name.partition(".")
     lengths = None
+    if part and getattr(array.indexes.get(base), "tz", None) is not None:
+        array = array.assign_coords({base: array.indexes[base].tz_localize(None)})  # Local time.
     if part in _WHOLE_DAYS and base in array.dims and array[base].dtype.kind == "M":
         index = array.indexes[base]
         if index.is_monotonic_increasing and (index[-1] - index[0]).days < len(index) / 4:

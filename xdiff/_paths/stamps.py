@@ -89,10 +89,10 @@ def _from_numbers(coord: xr.Variable, units: str, name: object) -> Stamps:
 
 
 def _look_like_dates(numbers: Array) -> bool:
-    """Whether numbers spell YYYYMM, YYYYMMDD or YYYYMMDDHH and roll over as dates do."""
+    """Whether numbers spell YYYYMM, YYYYDDD, or YYYYMMDD with or without a time of day."""
     head = numbers.flat[:2000]
-    formats = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H"}
-    if not np.all((head >= 1e5) & (head < 1e10)) or np.any(head != np.floor(head)):
+    formats = {7: "%Y%j"} | {n: "%Y%m%d%H%M%S"[: n - 2] for n in range(6, 15, 2)}
+    if not np.all((head >= 1e5) & (head < 1e14)) or np.any(head != np.floor(head)):
         return False
     text = head.astype(np.int64).astype(str)
     form = formats.get(len(text[0]))
@@ -111,6 +111,7 @@ def _from_cftime(dates: Array) -> Stamps:
 
 def _from_pandas(coord: xr.Variable) -> Stamps:
     index = coord.to_index() if coord.ndim == 1 else pd.Index(coord.values.ravel(), copy=False)
+    index = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index
     if index.dtype.kind == "O":
         index = pd.to_datetime(index, utc=getattr(index[0], "tzinfo", None) is not None)
     tick = days_in(str(time_unit_named(index.unit)), 365.25)

@@ -29,11 +29,13 @@ class Timing:
     max_gap: Duration | None
     #: Whether the data are intraday with nightly gaps.
     nightly: bool = False
+    #: Whether dates are known to be trading days, however few they are.
+    trading: bool = False
 
     def __post_init__(self) -> None:
         unit, scale = self.time_unit, self.scale
-        if unit is not None and unit != scale.unit and self.dt is None:
-            if not scale.timed:
+        if unit is not None and self.dt is None:
+            if not scale.timed and unit != scale.unit:
                 raise ValueError(
                     f"time_unit={unit!r} cannot be reached from a time axis without known units. "
                     f"Give the length of a step with dt=, or set the coordinate's units attribute."
@@ -81,6 +83,13 @@ class Timing:
             return self.scale.tick
         calendar = (TRADING_DAYS, 5.0) if trading else (self.scale.year, 7.0)
         return self.scale.tick / days_in(self.unit, *calendar)
+
+    def survives(self, open_hours: int) -> bool:
+        """Whether rates keep their unit if the data turn out to lie in these hours."""
+        try:
+            return self.with_hours(open_hours).unit == self.unit
+        except ValueError:
+            return False
 
     def with_hours(self, open_hours: int) -> "Timing":
         """This timing, nightly if the hours of the day that hold data (one bit each) say so."""

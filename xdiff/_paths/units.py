@@ -54,7 +54,7 @@ def compose(state: str, power: int, time: str, time_power: int = -1) -> str:
     """CF units of state ** power * time ** time_power, such as ``K2 day-1``."""
     powers: dict[str, int] = {}
     for text, exponent in ((state, power), ("" if time in NAMELESS else time, time_power)):
-        text = text.strip().replace("%", "percent")
+        text = re.sub(r"\b(deg|degrees?) +(?=[A-Z])", r"\1_", text.strip().replace("%", "percent"))
         if text.lower() in _DIMENSIONLESS:
             continue
         factors = [_FACTOR.fullmatch(word) for word in text.split()]

@@ -9,12 +9,9 @@ from xdiff._methods.base import Method
 from xdiff._methods.design import design
 from xdiff._methods.records import interpolate
 from xdiff._methods.settings import Kernel, Likelihood, Ridge
+from xdiff._results.beyond import Expansion, extend
 from xdiff._results.model import in_threads, succeeded
 from xdiff._types import Array
-
-#: Beyond the data, a likelihood fit follows its chord over the last bin or the last _CHORD bins,
-#: and levels off within _REACH times the width of those.
-_CHORD, _REACH, _CAUTION = 3, 4.0, 0.5
 
 
 class Curve:
@@ -50,67 +47,17 @@ class Curve:
                 np.zeros(1),
             )
 
-        edges = records["bin_edges"]
-        rows = design(self.basis, K, inside, records["origin"], records["scale"], edges)
+        def rows_at(states: Array) -> Array:
+            frame = (records["origin"], records["scale"], records["bin_edges"])
+            return design(self.basis, K, states, *frame)
+
+        rows = rows_at(inside)
         value, doubt = (rows @ params)[..., 0], np.zeros(x.shape)
         value = np.maximum(value, 0) if self.positive else value
-        f, i = np.nonzero(inside != x)
-        if not f.size:
-            return rows, value, doubt
-        slopes, reach = self._slopes(records, K, params)
-        side = (x[f, i] > inside[f, i]).astype(int)
-        far = np.tanh(np.abs(x[f, i] - inside[f, i]) / reach[f, side])
-        rows[f, i] += (far * reach[f, side])[:, None] * slopes[f, side]
-        change, edge = far * (reach * (slopes @ params)[..., 0])[f, side], value[f, i]
-        if self.positive:
-            mean, local = self._locality(records, K, params)
-            change, edge = change * (1 - local[f]), edge + 1e-300
-            # A rising σ² at most triples. A falling one decays, and never crosses zero.
-            ratio = change / edge
-            change = edge * np.where(ratio < 0, np.expm1(ratio.clip(max=0)), 2 * np.tanh(ratio / 2))
-            back = np.tanh(5 * np.abs(x[f, i] - inside[f, i]) / np.ptp(edges, axis=1)[f]) * local[f]
-            gap = mean[f] - edge - change
-            change, far = change + back * gap * np.where(gap < 0, 1, 0.3), np.maximum(far, back)
-        value[f, i], doubt[f, i] = edge + change, far * np.hypot(edge, change) / 2
+        if np.any(inside != x):
+            fit = Expansion(records, rows_at, params, partial(self.covary, records))
+            extend(fit, self.positive, x - inside, rows, value, doubt)
         return rows, value, doubt
-
-    def _locality(self, records: Array, K: int, params: Array) -> tuple[Array, Array]:
-        """The mean of σ², and from 0 to 1, how far its shape is a local one that will not go on.
-
-        It is local if the data crossed their range about once, so that their ends lie anywhere,
-        and none of σ², σ and log σ² is a straight line.
-        """
-        edges, share = records["bin_edges"], records["bin_count"] + 1e-9
-        x, share = (edges[:, 1:] + edges[:, :-1]) / 2, share / share.sum(1, keepdims=True)
-        values = (design(self.basis, K, x, records["origin"], records["scale"], edges) @ params)[
-            ..., 0
-        ]
-        values = np.maximum(values, 1e-12 * np.abs(values).max(1, keepdims=True) + 1e-300)
-        curves = np.array([x, values, np.sqrt(values), np.log(values)])
-        curves -= (share * curves).sum(-1, keepdims=True)
-        curves /= np.sqrt((share * curves**2).sum(-1, keepdims=True)) + 1e-300
-        bent = 1 - ((share * curves[0] * curves[1:]).sum(-1) ** 2).max(0)
-        crossing = (np.diff(edges) / np.sqrt(values)).sum(1) ** 2 / (
-            records["nobs"] * records["dt"]
-        )
-        once = 1 - 1 / (1 + np.minimum(crossing / 1.2, 10) ** 6)
-        return (share * values).sum(1), once * bent / (bent + 5e-4)
-
-    def _slopes(self, records: Array, K: int, params: Array) -> tuple[Array, Array]:
-        """Per end of the data: the map to the outward slope that is followed, and how far it is."""
-        edges = records["bin_edges"]
-        points = edges[:, [0, -1, 1, -2, _CHORD, -1 - _CHORD]]
-        rows = design(self.basis, K, points, records["origin"], records["scale"], edges)
-        widths = np.abs(points[:, 2:] - points[:, [0, 1, 0, 1]])
-        chords = (rows[:, [0, 1, 0, 1]] - rows[:, 2:]) / widths[..., None]
-        near, far = np.split((chords @ params)[..., 0], 2, axis=1)
-        chords = np.where((np.abs(near) < np.abs(far))[..., None], chords[:, :2], chords[:, 2:])
-        # The gentler chord, if both agree, and less of it the less sure it is.
-        size = np.minimum(near**2, far**2) * (near * far > 0)
-        noise = np.einsum("fxm,fxm->fx", self.covary(records, chords), chords)
-        return chords * (size / (size + _CAUTION * noise + 1e-300))[..., None], _REACH * widths[
-            :, 2:
-        ]
 
     def covary(self, records: Array, rows: Array) -> Array:
         """rows @ the covariance of the coefficients."""

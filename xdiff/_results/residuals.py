@@ -1,5 +1,6 @@
 """Standardised residuals of any paths under a fit."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,33 +11,38 @@ from xdiff._moments import layout as L
 from xdiff._moments.blocks import context_of, sample_block
 from xdiff._moments.cells import step_lengths
 from xdiff._moments.clock import set_clocks
-from xdiff._paths import Paths, read_paths
+from xdiff._paths import Paths, checked, read_paths
+from xdiff._paths.dims import assign_roles
+from xdiff._paths.labels import is_plain, plain_values
+from xdiff._paths.units import NAMELESS
 from xdiff._results.curves import jump_variance
 from xdiff._results.dynamics import coefficients, domain
 from xdiff._results.model import Model, in_threads, succeeded
+from xdiff._results.sampling import SIMULATED
 from xdiff._results.stepping import transition
 from xdiff._types import Array
 
 
 def _read(model: Model, array: xr.DataArray, by: Any) -> Paths:
-    reading = dict(model.about.reading)
+    """The paths, read as the fit's were. Dimensions that the fit lacks are pooled."""
+    about, reading = model.about, dict(model.about.reading)
     saved = reading.pop("by")
     by = saved if by is None else by
-    if model.about.group_dim and by is None:
+    if about.group_dim and by is None:
         raise ValueError(
             "The fit was grouped by an array of labels. Pass the labels again with by=."
         )
     if reading["time_dim"] not in getattr(array, "dims", ()):
         reading["time_dim"] = None
-    return read_paths(
-        array,
-        path_dim=(),
-        by=by,
-        time_unit=model.about.time_unit
-        if reading["dt"] or model.about.time_unit not in ("step", "1")
-        else None,
-        **reading,
-    )
+    array, roles = assign_roles(checked(array), reading.pop("time_dim"), ())
+    if array[roles.time].attrs.get("comment") == SIMULATED:
+        reading["dt"] = None
+    cells = set(model.dims) - {about.group_dim}
+    pooled = [dim for dim in roles.cells if not {dim, f"{dim}_input"} & cells]
+    unit = about.time_unit if reading["dt"] or about.time_unit not in NAMELESS else None
+    paths = read_paths(array, roles.time, pooled, time_unit=unit, by=by, **reading)
+    trading = bool(model.flat["trading_days"][succeeded(model.flat)].all())
+    return replace(paths, timing=replace(paths.timing, trading=trading))
 
 
 def _fit_of(model: Model, paths: Paths) -> Array:
@@ -44,12 +50,13 @@ def _fit_of(model: Model, paths: Paths) -> Array:
     index, group = model.array(model.variable(np.arange(model.records.size))), model.about.group_dim
     index = index.drop_vars([name for name in index.coords if name not in index.xindexes])
     source = paths.source
-    if missing := [dim for dim in model.dims if dim != group and dim not in paths.roles.cells]:
+    index = index.rename({f"{d}_input": d for d in paths.roles.cells if f"{d}_input" in index.dims})
+    if missing := [dim for dim in index.dims if dim != group and dim not in paths.roles.cells]:
         raise ValueError(
             f"The paths lack the dimensions {missing} of the fit. Pass data with the fit's cells."
         )
     labels = {
-        d: source.indexes[d]
+        d: source.indexes[d] if is_plain(source[d]) else plain_values(source[d].values)
         for d in index.dims
         if d != group
         and d in source.indexes

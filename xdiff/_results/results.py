@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
+from xdiff._paths.timing import Duration
 from xdiff._results import estimates, files, implied, tables
 from xdiff._results.model import Model, not_estimated, succeeded
 from xdiff._types import Seed
@@ -187,7 +188,12 @@ class DiffusionResults:
         return resid(self._model, paths, by)
 
     def simulate(
-        self, n_paths: int, n_steps: int, dt: float | None = None, x0: Any = None, rng: Seed = None
+        self,
+        n_paths: int,
+        n_steps: int,
+        dt: Duration | None = None,
+        x0: Any = None,
+        rng: Seed = None,
     ) -> xr.DataArray:
         """Paths over (``path``, ``time``): with the fit's jumps, without noise or averaging.
 
@@ -196,7 +202,8 @@ class DiffusionResults:
         n_paths, n_steps
             Each path has ``n_steps + 1`` values.
         dt
-            The step, in the fit's time unit. By default that of the data.
+            The step: a number in the fit's time unit, or a duration such as ``"6h"``. By default
+            that of the data.
         x0
             The start: a number, one per path, or a DataArray over the cells. By default each
             path starts at a state drawn from the observed ones.
@@ -270,15 +277,18 @@ class DiffusionResults:
 
         return plots.plot_selection(self._model, ax)
 
-    def plot_diagnostics(self, paths: xr.DataArray | None = None, ax: "Where" = None) -> "Figure":
+    def plot_diagnostics(
+        self, paths: xr.DataArray | None = None, ax: "Where" = None, by: Any = None
+    ) -> "Figure":
         """The model's density over the observed one, and the tests.
 
         Given ``paths``, two more panels show the residuals' quantiles and autocorrelation.
+        ``by`` is as for `resid`.
         """
         from xdiff._results import plots
         from xdiff._results.residuals import ordered_resid
 
-        z = None if paths is None else ordered_resid(self._model, paths, None)[1]
+        z = None if paths is None else ordered_resid(self._model, paths, by)[1]
         return plots.plot_diagnostics(self._model, ax, z)
 
     def to_dataset(self) -> xr.Dataset:

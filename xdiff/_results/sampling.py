@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdiff._paths.stamps import Scale
+from xdiff._paths.timing import Duration, Timing
 from xdiff._results.curves import below, jump_variance
 from xdiff._results.dynamics import coefficients, domain
 from xdiff._results.estimates import typical_dt
@@ -16,29 +18,25 @@ from xdiff._types import Array, Record, Seed
 
 #: Paths that share a stream of random numbers. Streams, not threads, fix the result.
 _STREAM = 256
+#: Marks a time axis to which the ``dt`` of the fit does not apply.
+SIMULATED = "time of the fitted model"
 
 
 def simulate(
-    model: Model, n_paths: int, n_steps: int, dt: float | None, x0: Any, rng: Seed
+    model: Model, n_paths: int, n_steps: int, dt: Duration | None, x0: Any, rng: Seed
 ) -> xr.DataArray:
     model.require("sigma2", "drift", purpose="simulate()")
     flat = model.flat
     check_counts(flat.size, n_paths=n_paths, n_steps=n_steps)
-    step = typical_dt(model) if dt is None else float(dt)
-    if not 0 < step < math.inf:
-        raise ValueError(f"dt must be positive, got {dt!r}.")
+    dt = typical_dt(model) if dt is None else dt
+    step = Timing(Scale(), True, dt, model.about.time_unit, None).length(dt, "dt")
     path_dim, time_dim = (
         name if name not in model.coords and name not in model.dims else f"simulated_{name}"
         for name in ("path", "time")
     )
     paths = np.full((flat.size, n_paths, n_steps + 1), np.nan)
     if x0 is not None:
-        if isinstance(x0, xr.DataArray):
-            x0 = x0.reindex({d: model.coords[d] for d in model.dims if d in x0.indexes}).variable
-            x0 = x0.set_dims(
-                {**dict(zip(model.dims, model.records.shape, strict=True)), path_dim: n_paths}
-            ).values
-        paths[..., 0] = np.broadcast_to(x0, (*model.records.shape, n_paths)).reshape(flat.size, -1)
+        paths[..., 0] = _starts(model, x0, n_paths)
         paths[~succeeded(flat)] = np.nan
     seed = int(np.random.default_rng(rng).integers(2**63))
     fits = np.flatnonzero(succeeded(flat))
@@ -52,11 +50,28 @@ def simulate(
 
     in_threads(run, fits.size, 4000 + 4 * n_paths * n_steps)
     times = time_coordinate(time_dim, step * np.arange(n_steps + 1), model.about.time_unit)
+    times.attrs["comment"] = SIMULATED
     return model.array(
         model.variable(paths, path_dim, time_dim, **model.state_attrs()),
         model.about.name,
         **{time_dim: times},
     )
+
+
+def _starts(model: Model, x0: Any, n_paths: int) -> Array:
+    """As (fit, path). A DataArray's dimension that the fit lacks runs over the paths."""
+    try:
+        if isinstance(x0, xr.DataArray):
+            x0 = x0.reindex({d: model.coords[d] for d in model.dims if d in x0.indexes}).variable
+            (own,) = [dim for dim in x0.dims if dim not in model.dims] or ["__path__"]
+            sizes = dict(zip(model.dims, model.records.shape, strict=True))
+            x0 = x0.set_dims({**sizes, own: n_paths}).values
+        return np.broadcast_to(x0, (*model.records.shape, n_paths)).reshape(-1, n_paths)
+    except ValueError:
+        raise ValueError(
+            f"x0 has shape {np.shape(x0)}. Give one number, one for each of the {n_paths} paths, "
+            "or a DataArray over the fit's cells."
+        ) from None
 
 
 def _run_one(

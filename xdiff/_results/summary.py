@@ -228,6 +228,8 @@ def summarise(model: Model) -> FitSummary:
             f"{len(records):,} of {model.flat.size:,} cells fitted ({sizes}){others}. Counts are "
             "totals; other figures are medians."
         )
+    if model.about.group_dim and (count := int(model.records["n_unlabelled"][..., 0].sum())):
+        notes.append(f"{count:,} increments have no label in by=, and were left out.")
     if applies := theorem(model):
         found = applies[0]
         terms = "; ".join(
