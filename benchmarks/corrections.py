@@ -29,7 +29,7 @@ def with_jumps(model, law, share, size, gamma, seed):
     rng, (draw, mean) = np.random.default_rng(seed), SIZES[law]
     scale = size * np.sqrt(DT * model.sigma2(np.array(model.x0)))
     leaps = scale * ((rng.random((1, N)) < share) * draw(rng, (1, N)) - share * mean)
-    paths = simulate(model, 1, N, DT, rng, substeps=1 + 3 * (size == 0), leaps=leaps, gamma=gamma)
+    paths = simulate(model, 1, N, DT, rng, leaps=leaps, gamma=gamma)
     return paths, lambda x: share / DT * (scale * gamma(x)) ** 2 + 0 * x
 
 

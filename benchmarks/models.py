@@ -95,11 +95,11 @@ def _walk(drift, sigma, walls, steps, substeps, leaps, gamma, volatility, averag
             count = max(int(substeps * steps[i] / steps[0] + 0.5), 1)
             h, total = steps[i] / count, 0.0
             scale = math.sqrt(h) * (volatility[p, i] if volatility.size else 1.0)
-            for _ in range(count):
+            for k in range(count):
                 before = x
                 x += drift(x) * h + sigma(x) * scale * rng.standard_normal()
-                if leaps.size:
-                    x += gamma(before) * leaps[p, i] / count
+                if leaps.size and k == i % count:
+                    x += gamma(before) * leaps[p, i]
                 x = min(max(x, 2 * walls[0] - x), 2 * walls[1] - x)
                 total += (before + x) / 2
             paths[p, i + 1] = total / count if averaged else x

@@ -5,6 +5,7 @@ Name parts (such as ``series grids``) to run only those.
 """
 
 import argparse
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -48,7 +49,7 @@ def peak(function):
 
 
 def ms(value):
-    return f"{value * 1e3:,.3g} ms" if value < 1 else f"{value:,.3g} s"
+    return f"{value * 1e3:,.3g} ms" if value < 1 else f"{float(f'{value:.3g}'):,g} s"
 
 
 def faster(work, ours, peer, theirs, target):
@@ -131,24 +132,15 @@ def grids():
         ("time", "lat", "lon"),
     )
     start = time.perf_counter()
-    estimate = ocean.diffusion.fit_sigma2()
-    ours = time.perf_counter() - start
-    cells, each = (
-        np.isfinite(values[0]).sum(),
-        np.median(mgcv.seconds([paths[i : i + 1] for i in range(20)])),
-    )
+    ocean.diffusion.fit_sigma2()
+    ours, cells = time.perf_counter() - start, np.isfinite(values[0]).sum()
+    each = np.median(mgcv.seconds([paths[i : i + 1] for i in range(20)]))
     faster("Ocean grid, 180 × 360 × 480", ours, "mgcv, from 20", cells * each, 10)
-    part, size = (
-        ocean[:, :30],
-        (estimate.nbytes + sum(c.nbytes for c in estimate.coords.values())) / 6e6,
-    )
-    row(
-        "A sixth of it: peak memory",
-        f"{peak(part.diffusion.fit_sigma2):.0f} MB",
-        f"input and result: {part.nbytes / 1e6 + size:.0f} MB",
-        "",
-        "",
-    )
+    part = ocean[:, :30]
+    results = xdiff.fit(part)
+    size = len(pickle.dumps((results, results.sigma2))) / 1e6
+    held = f"{peak(part.diffusion.fit_sigma2):.0f} MB"
+    row("A sixth of it: peak memory", held, f"the result: {size:.0f} MB", "", "bounded")
 
 
 def variants():

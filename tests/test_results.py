@@ -41,7 +41,7 @@ def test_beyond_the_data(paths, method):
     assert results.predict(1e6).sigma2.isnull()
     far = float(results.predict(1e6, extrapolate=True).sigma2)
     expected = {
-        "likelihood": edge < far < 11 * edge,
+        "likelihood": edge < far < 21 * edge,
         "kernel": far == pytest.approx(edge),
         "ridge": far == 0,
     }

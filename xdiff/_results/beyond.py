@@ -9,7 +9,7 @@ from xdiff._types import Array
 
 #: A curve follows its chord over the last bin or the last _CHORD bins, and levels off within
 #: _REACH times the width of those.
-_CHORD, _REACH, _CAUTION = 3, 4.0, 0.5
+_CHORD, _REACH = 3, 4.0
 
 
 class Expansion(NamedTuple):
@@ -28,7 +28,7 @@ def extend(
 ) -> None:
     """Move the rows, values and doubts of an end on by ``outward``; ``variance`` is for σ²."""
     f, i = np.nonzero(outward)
-    slopes, reach = _slopes(fit)
+    slopes, reach = _slopes(fit, 0.1 if variance else 0.5)
     if variance:
         mean, simple, local = _character(fit)
         lasting = (simple * (1 - local))[:, None]
@@ -38,16 +38,17 @@ def extend(
     rows[f, i] += (far * reach[f, side])[:, None] * slopes[f, side]
     change, edge = far * (reach * (slopes @ fit.params)[..., 0])[f, side], value[f, i]
     if variance:
-        # A rising σ² gains at most ten times its value. A falling one never crosses zero.
+        # σ² rises along a straight σ, by at most 20 times its value. It never falls to zero.
         ratio = change / np.maximum(edge, 1e-30 * mean[f])
-        change = edge * np.where(ratio < 0, np.expm1(ratio.clip(max=0)), 10 * np.tanh(ratio / 10))
+        rising = 20 * np.tanh((ratio + ratio**2 / 4) / 20)
+        change = edge * np.where(ratio < 0, np.expm1(ratio.clip(max=0)), rising)
         back = np.tanh(5 * distance / np.ptp(fit.records["bin_edges"], axis=1)[f]) * local[f]
         gap = mean[f] - edge - change
         change, far = change + back * gap * np.where(gap < 0, 1, 0.3), np.maximum(far, back)
     value[f, i], doubt[f, i] = edge + change, far * np.hypot(edge, change) / 2
 
 
-def _slopes(fit: Expansion) -> tuple[Array, Array]:
+def _slopes(fit: Expansion, caution: float) -> tuple[Array, Array]:
     """Per end of the data: the map to the outward slope that is followed, and how far it is."""
     points = fit.records["bin_edges"][:, [0, -1, 1, -2, _CHORD, -1 - _CHORD]]
     rows, widths = fit.rows_at(points), np.abs(points[:, 2:] - points[:, [0, 1, 0, 1]])
@@ -57,7 +58,7 @@ def _slopes(fit: Expansion) -> tuple[Array, Array]:
     # The gentler chord, if both agree, and less of it the less sure it is.
     size = np.minimum(near**2, far**2) * (near * far > 0)
     noise = np.einsum("fxm,fxm->fx", fit.covary(chords), chords)
-    return chords * (size / (size + _CAUTION * noise + 1e-300))[..., None], _REACH * widths[:, 2:]
+    return chords * (size / (size + caution * noise + 1e-300))[..., None], _REACH * widths[:, 2:]
 
 
 def _character(fit: Expansion) -> tuple[Array, Array, Array]:

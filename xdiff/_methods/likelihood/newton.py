@@ -155,7 +155,7 @@ def fit_curves(
             for j in range(split):
                 mean[j] += weights[link] * curves[link, j]
     for j in range(split):
-        out.growth += fine.mass[j] * dot(fine.design[j], mean) / dot(fine.mass, fine.rough[0])
+        out.growth += fine.mass[j] * math.log(abs(dot(fine.design[j], mean)) / fine.rough[0, j])
     for link in range(3):
         for j in range(split):
             for k in range(split):

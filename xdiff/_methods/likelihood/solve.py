@@ -14,7 +14,7 @@ from xdiff._methods.likelihood.spaces import make_model, make_space
 from xdiff._moments import layout as L
 from xdiff._types import Array
 
-_MOST_GROWTH = 40
+_MOST_GROWTH = 3
 
 #: What the solver reports beside the coefficients. It reads the first three.
 SOLVED = np.dtype(
@@ -26,7 +26,7 @@ SOLVED = np.dtype(
         ("step", "f8"),
         ("llf", "f8"),
         ("plain_llf", "f8"),  # before the finite step came in
-        ("growth", "f8"),  # the mean of σ² over that of the rough variance
+        ("growth", "f8"),  # the mean log of σ² over the rough variance
         ("edf", "f8", 2),
         ("warp", "f8", D.WARP),
         ("jump_variance", "f8", D.WARP),
