@@ -4,7 +4,7 @@ import numba
 import numpy as np
 import pytest
 
-from xdiff._methods.likelihood.algebra import cholesky, product, solved, tridiagonal
+from xdiff._methods.algebra import cholesky, product, solved, tridiagonal
 
 
 @numba.njit

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Hashable, Sequence
+from functools import cache
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
@@ -184,6 +185,8 @@ def fit_for(
         and given.get("x") is not None
         and not isinstance(x, int)
     )
+    if array.chunks is not None:
+        _compile(method.name)
     records, solver, timing = run(paths, method.solver(request), lazy)
     assert isinstance(solver, Solver)
     records = records if paths.groups else records[..., 0]
@@ -204,6 +207,19 @@ def fit_for(
     if not lazy and (found := findings(model, (curve,) if curve else method.curves)):
         warnings.warn(" ".join(found), ModelWarning, stacklevel=3)
     return DiffusionResults(model)
+
+
+@cache
+def _compile(method: str) -> None:
+    """Fit a tiny series here, so that workers on this machine find the kernels in the cache.
+
+    Compiling takes more memory than a small worker has to spare.
+    """
+    from xdiff._moments.schedule import run
+
+    paths = read_paths(xr.DataArray(np.random.default_rng(0).standard_normal(60).cumsum()))
+    request = Request(BASES["bspline"](), None, None, "auto", "auto", "auto", False, 60, 1)
+    run(paths, METHODS[method]().solver(request), lazy=False)
 
 
 def _raise_if_all_failed(records: Array, solver: Solver) -> None:

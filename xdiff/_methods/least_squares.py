@@ -7,6 +7,7 @@ import numpy as np
 
 from xdiff._bases import Knotted
 from xdiff._errors import Status
+from xdiff._methods.algebra import eigen, weighted_grams
 from xdiff._methods.base import Request
 from xdiff._methods.design import design
 from xdiff._methods.quadrature import LANES, PowerSolver, Rule, nodes_of
@@ -126,7 +127,7 @@ class LeastSquaresSolver(PowerSolver):
             t = (
                 plans["start"][:, None] + plans["width"][:, None] * t - records["origin"][:, None]
             ) / records["scale"][:, None]
-        return design(basis, K, t, np.zeros(1), np.ones(1))
+        return np.ascontiguousarray(design(basis, K, t, np.zeros(1), np.ones(1)))
 
     def estimate(self, records: Array, rule: Rule) -> None:
         curve, basis, candidates = self.curve, self.request.basis, self.candidates[self.curve]
@@ -140,21 +141,19 @@ class LeastSquaresSolver(PowerSolver):
         # The estimate's standardised unit, and what the standardised functions are multiplied by.
         size = unit ** (2 if curve == "sigma2" else 1) / records["time_scale"]
         stretch = np.sqrt(unit / records["scale"]) if basis.orthonormal else np.ones(len(unit))
-        weight = weight * (stretch**2 / total)[:, None]
+        weight = np.ascontiguousarray(weight * (stretch**2 / total)[:, None])
         response = response * (stretch / size / total)[:, None]
 
         def equations(K: int) -> tuple[Array, Array]:
             functions = self._design(K, records, rule.plans)
-            return (functions.mT * weight[:, None]) @ functions, (response[:, None] @ functions)[
-                :, 0
-            ]
+            return weighted_grams(functions, weight), (response[:, None] @ functions)[:, 0]
 
         widest = equations(max(candidates)) if basis.nested else None
         solved, criteria = [], []
         for k, K in enumerate(candidates):
             m = basis.dimension(K)
             gram, pull = (widest[0][:, :m, :m], widest[1][:, :m]) if widest else equations(K)
-            values, vectors = np.linalg.eigh(gram)
+            values, vectors = eigen(gram)
             values[values < 1e-14 * values[:, -1:]] = 0
             normal = Normal(
                 gram, values, vectors, np.where(values > 0, (pull[:, None] @ vectors)[:, 0], 0)
@@ -209,9 +208,9 @@ class LeastSquaresSolver(PowerSolver):
         fitted = (functions @ a[..., None])[..., 0]
 
         squared = rule.squared_residuals(curve, fitted)
-        meat = (functions.mT * squared[:, None]) @ functions / total[:, None, None] ** 2
+        meat = weighted_grams(functions, np.ascontiguousarray(squared)) / total[:, None, None] ** 2
         # The quadrature is not exact at this degree, so rounding could leave it indefinite.
-        values, vectors = np.linalg.eigh(meat)
+        values, vectors = eigen(meat)
         root = (
             inverse[..., None] * (rotation.mT @ vectors) * np.sqrt(np.maximum(values, 0))[:, None]
         )

@@ -10,6 +10,7 @@ from functools import cache
 import numpy as np
 
 from xdiff._bases import Basis
+from xdiff._methods.algebra import eigen
 from xdiff._methods.base import Request
 from xdiff._methods.least_squares import Choice, LeastSquaresSolver, Normal
 from xdiff._methods.quadrature import Rule
@@ -56,9 +57,7 @@ class ProjectionSolver(LeastSquaresSolver):
         width = records["scale"] / records["state_unit"]
         least = normal.values[:, 0]
         if not basis.orthonormal:
-            least = (
-                np.linalg.eigvalsh(orthonormalise.T @ normal.gram @ orthonormalise)[:, 0] / width
-            )
+            least = eigen(orthonormalise.T @ normal.gram @ orthonormalise)[0][:, 0] / width
         inverse = 1 / np.maximum(least, 1e-100)
         time = records["total_time"] / records["time_scale"]
         room = time / np.log(np.maximum(time, math.e)) * width / greatest

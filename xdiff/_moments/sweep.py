@@ -368,31 +368,47 @@ def _powers(
     x, step, label = work[_X, low:], work[_STEP, low:], index[_LABEL, low:]
     cells, order = sums.shape[2], sums.shape[3]
     start, width, slots = plan.start, plan.width, guesses.size - 1.0
+    places, squares, square_biases, move_biases = work[_R], work[_Z], work[_WEIGHT], work[_USED]
+    for i in range(0, high - low, WIDTH):
+        here, length, following = load(x, i), load(step, i), load(step, i + 1)
+        move, both, share = load(x, i + 1) - here, load(x, i + 2) - here, 1.0 / (length + following)
+        square = move * move / length
+        store(places, i, (here - start) / width)
+        store(squares, i, square)
+        store(square_biases, i, where(following, both * both * share - square))
+        store(move_biases, i, where(following, both * share * length - move))
     for i in range(high - low):
-        g = label[i]
+        g, place = label[i], places[i]
         if g < 0:
             continue
         if step[i] == 0.0:
             total[g, L.GAPS] += 1
             continue
-        place = (x[i] - start) / width
         cell, t = unsigned(cells - 1), 0.0
         if 0.0 <= place <= 1.0:
             cell = unsigned(guesses[unsigned(place * slots)])
+            cell += unsigned(place >= breaks[cell, 1])  # No branch is needed for most.
             while place >= breaks[cell, 1]:
                 cell += unsigned(1)
             t = (place - breaks[cell, 0]) * breaks[cell, 2] - 1.0
-        move = x[i + 1] - x[i]
-        square = move * move / step[i]
-        square_bias = move_bias = 0.0
-        if step[i + 1] > 0.0:
-            both, share = x[i + 2] - x[i], 1.0 / (step[i] + step[i + 1])
-            square_bias, move_bias = both * both * share - square, both * share * step[i] - move
+        move, square = x[i + 1] - x[i], squares[i]
         terms = lanes(
-            (1.0, step[i], move, move * move, square, square * square, square_bias, move_bias)
+            (
+                1.0,
+                step[i],
+                move,
+                move * move,
+                square,
+                square * square,
+                square_biases[i],
+                move_biases[i],
+            )
         )
         first = (g * cells + signed(cell)) * order * WIDTH
         before, now = t, 1.0
-        for k in range(first, first + order * WIDTH, WIDTH):
+        for k in range(first, first + 8 * WIDTH, WIDTH):  # A fixed count is unrolled.
+            store(sums, k, load(sums, k) + now * terms)
+            before, now = now, 2.0 * t * now - before
+        for k in range(first + 8 * WIDTH, first + order * WIDTH, WIDTH):
             store(sums, k, load(sums, k) + now * terms)
             before, now = now, 2.0 * t * now - before

@@ -8,9 +8,9 @@ b / σ² to where the states lie. The h are the drift's splines.
 import numpy as np
 
 from xdiff._jit import helper
+from xdiff._methods.algebra import cholesky, product, transposed, whitened
 from xdiff._methods.likelihood import data as D
 from xdiff._methods.likelihood import model as M
-from xdiff._methods.likelihood.algebra import cholesky, product, transposed, whitened
 from xdiff._splines import spline_values
 from xdiff._types import Array
 

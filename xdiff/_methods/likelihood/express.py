@@ -7,8 +7,8 @@ import numpy as np
 
 from xdiff._bases import Basis, BSpline
 from xdiff._jit import kernel
+from xdiff._methods.algebra import cholesky, dot, product, sandwich, solved, transposed
 from xdiff._methods.design import design, spaced
-from xdiff._methods.likelihood.algebra import cholesky, dot, product, solved, transposed
 from xdiff._methods.records import BINS
 from xdiff._types import Array
 
@@ -67,18 +67,6 @@ def express(
     records[f"{name}_cov"] = sandwich(mapping, rich.covariance, mapping)
     records[f"{name}_risk"] *= 1 + best - records[f"{name}_penalty"]
     return mapping
-
-
-@kernel
-def sandwich(left: Array, middle: Array, right: Array) -> Array:
-    """left @ middle @ rightᵀ for each fit."""
-    out = np.empty((len(left), left.shape[1], right.shape[1]))
-    for f in range(len(left)):
-        block = product(product(left[f], middle[f]), transposed(right[f]))
-        for i in range(block.shape[0]):
-            for j in range(block.shape[1]):
-                out[f, i, j] = block[i, j]
-    return out
 
 
 @kernel

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from xdiff._jit import helper
+from xdiff._methods.algebra import product, transposed
 from xdiff._methods.likelihood import data as D
-from xdiff._methods.likelihood.algebra import product, transposed
 from xdiff._methods.likelihood.chain import Flow, State, advance, generator
 from xdiff._types import Array, Record
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from xdiff._jit import helper, inlined
+from xdiff._methods.algebra import dot, product, transposed
 from xdiff._methods.likelihood import model as M
-from xdiff._methods.likelihood.algebra import dot, product, transposed
 from xdiff._methods.likelihood.balance import add_balance
 from xdiff._methods.likelihood.posterior import Posterior, nuisance_rows, posterior, prior_root
 from xdiff._methods.likelihood.priors import LOCAL, POLYNOMIAL, Catalogue, Priors, make_priors

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xdiff._jit import helper
-from xdiff._methods.likelihood.algebra import (
+from xdiff._methods.algebra import (
     cholesky,
     dot,
     product,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xdiff._jit import helper
-from xdiff._methods.likelihood.algebra import product
+from xdiff._methods.algebra import product
 from xdiff._types import Array
 
 _WARPED, _PLAIN = 0, 1

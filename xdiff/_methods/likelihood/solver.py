@@ -4,10 +4,11 @@ import numpy as np
 
 from xdiff._bases import Fourier, Knotted
 from xdiff._errors import FEWEST_INCREMENTS, Status
+from xdiff._methods.algebra import sandwich
 from xdiff._methods.base import Request, Solver
 from xdiff._methods.diagnose import diagnose
 from xdiff._methods.likelihood import observation
-from xdiff._methods.likelihood.express import Rich, express, sandwich
+from xdiff._methods.likelihood.express import Rich, express
 from xdiff._methods.likelihood.jumps import find_jumps
 from xdiff._methods.likelihood.priors import catalogue
 from xdiff._methods.likelihood.solve import SOLVED, solve_safely

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from xdiff._jit import helper
+from xdiff._methods.algebra import cholesky, product, solved, transposed
 from xdiff._methods.likelihood import data as D
 from xdiff._methods.likelihood import model as M
-from xdiff._methods.likelihood.algebra import cholesky, product, solved, transposed
 from xdiff._splines import spline_values
 from xdiff._types import Array, Record
 

@@ -7,10 +7,19 @@ which would then compete with ours.
 import math
 
 import numpy as np
+from scipy.linalg import eigh
 
-from xdiff._jit import helper
+from xdiff._jit import helper, kernel
 from xdiff._simd import WIDTH, lanes, load, load_between, load_some, store, store_some, total_of
 from xdiff._types import Array, unsigned
+
+
+def eigen(matrices: Array) -> tuple[Array, Array]:
+    """``np.linalg.eigh`` of a stack, without the threads that it wakes from 26 rows on."""
+    if not 25 < matrices.shape[-1] <= 128:
+        return np.linalg.eigh(matrices)
+    values, vectors = zip(*(eigh(matrix, driver="evr") for matrix in matrices), strict=True)
+    return np.array(values), np.array(vectors)
 
 
 @helper
@@ -153,3 +162,35 @@ def tridiagonal(m: Array, g: Array) -> tuple[Array, Array]:
                     store(rows, at, load(rows, at) - v[i] * wj - w[i] * vj)
         diagonal[size - n] = rows[n - 1, n - 1]
     return diagonal, off
+
+
+@kernel
+def sandwich(left: Array, middle: Array, right: Array) -> Array:
+    """left @ middle @ rightᵀ for each fit."""
+    out = np.empty((len(left), left.shape[1], right.shape[1]))
+    for f in range(len(left)):
+        block = product(product(left[f], middle[f]), transposed(right[f]))
+        for i in range(block.shape[0]):
+            for j in range(block.shape[1]):
+                out[f, i, j] = block[i, j]
+    return out
+
+
+@kernel
+def weighted_grams(functions: Array, weights: Array) -> Array:
+    """functionsᵀ @ diag(weights) @ functions for each fit; the fits may share their functions."""
+    points, m = functions.shape[1:]
+    out, across = np.empty((len(weights), m, m)), np.empty((m, points))
+    plain = transposed(functions[0])
+    for f in range(len(weights)):
+        own = functions[f % len(functions)]
+        if 0 < f < len(functions):
+            plain = transposed(own)
+        for j in range(m):
+            for i in range(points):
+                across[j, i] = plain[j, i] * weights[f, i]
+        gram = product(across, own)
+        for j in range(m):
+            for k in range(m):
+                out[f, j, k] = gram[j, k]
+    return out
