@@ -32,7 +32,7 @@ class Threads:
         tile = min(tile, max(-(-series // (4 * threads)), 4))
         self.cuts = split(cells, tile)
         tasks = min(values.size // _SMALLEST_TASK, max(4 * threads, values.size >> 25))
-        tasks += -tasks % threads if tasks > threads else 0
+        tasks -= tasks % threads if tasks > threads else 0
         self._inline = threads == 1 or (tasks < 2 and series <= tile)
         per_tile = max(tasks // -(-series // tile), 1)
         # Cut where the array is slowest to traverse, so each task reads its own stretch of memory.

@@ -40,8 +40,8 @@ def express(
     source = design(
         BSpline(), rich.knots, x, rich.edges[:, 0], np.ptp(rich.edges, axis=1), rich.edges
     )
-    weight = np.empty(x.shape)
-    _spread(source, rich.mean, rich.covariance, weight)
+    weight, whole = np.empty(x.shape), np.zeros(len(x))
+    _spread(source, rich.mean, rich.covariance, weight, whole)
     share = records["bin_count"] / np.maximum(records["bin_count"].sum(1, keepdims=True), 1)
     variance = weight[:, 1:-1].reshape(len(x), BINS, per_bin) ** -2 / x.shape[1]
     records[f"{name}_risk"] = (share * variance.mean(-1)).sum(1)
@@ -55,8 +55,8 @@ def express(
         m = basis.dimension(K)
         target = design(basis, K, *place) if widest is None else widest[..., :m]
         _project(
-            np.array(target, order="C"), source, weight, rich.mean, rich.covariance, basis.nested,
-            best - PENALTY * m, contrast, mapping,
+            np.array(target, order="C"), source, weight, whole, rich.mean, rich.covariance,
+            basis.nested, best - PENALTY * m, contrast, mapping,
         )  # fmt: skip
         records[f"{name}_contrasts"][:, k] = contrast
         records[f"{name}_penalties"][:, k] = PENALTY * m
@@ -70,10 +70,10 @@ def express(
 
 
 @kernel
-def _spread(source: Array, mean: Array, covariance: Array, weight: Array) -> None:
+def _spread(source: Array, mean: Array, covariance: Array, weight: Array, whole: Array) -> None:
     """Give each point the weight with which the posterior's variances add up to one.
 
-    ``source`` is multiplied by it.
+    ``source`` is multiplied by it, and ``whole`` gets that sum, which a floor may lower.
     """
     for f in range(len(source)):
         shared = product(source[f], covariance[f])
@@ -81,6 +81,7 @@ def _spread(source: Array, mean: Array, covariance: Array, weight: Array) -> Non
             row = source[f, i]
             variance = max(dot(row, shared[i]), 1e-12 * dot(row, mean[f]) ** 2 + 1e-300)
             weight[f, i] = 1 / math.sqrt(variance * source.shape[1])
+            whole[f] += dot(row, shared[i]) * weight[f, i] ** 2
             for j in range(row.size):
                 row[j] *= weight[f, i]
 
@@ -90,6 +91,7 @@ def _project(
     target: Array,
     source: Array,
     weight: Array,
+    whole: Array,
     mean: Array,
     covariance: Array,
     nested: bool,
@@ -110,15 +112,15 @@ def _project(
             largest = max(largest, gram[j, j])
         for j in range(m):
             gram[j, j] += 1e-14 * (largest if nested else gram[j, j]) + 1e-300
-        projection = solved(cholesky(gram, 0.0)[0], product(across, source[f]))
-        # What is left of each rich function, of their mean, and of their variance.
-        left, lost = product(own, projection), 0.0
+        cross = product(across, source[f])
+        projection = solved(cholesky(gram, 0.0)[0], cross)
+        shared, coefficients, lost = product(cross, covariance[f]), np.empty(m), whole[f]
+        for j in range(m):
+            coefficients[j] = dot(mean[f], projection[j])
+            lost -= dot(shared[j], projection[j])
+        lost = max(lost, 0.0)
         for i in range(points):
-            for j in range(left.shape[1]):
-                left[i, j] -= source[f, i, j]
-        shared = product(left, covariance[f])
-        for i in range(points):
-            lost += dot(left[i], mean[f]) ** 2 + max(dot(left[i], shared[i]), 0.0)
+            lost += (dot(mean[f], source[f, i]) - dot(coefficients, own[i])) ** 2
         contrast[f] = lost
         for j in range(m if lost < to_beat[f] else 0):
             for k in range(projection.shape[1]):

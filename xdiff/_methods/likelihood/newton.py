@@ -10,7 +10,14 @@ from xdiff._methods.algebra import dot, product, transposed
 from xdiff._methods.likelihood import model as M
 from xdiff._methods.likelihood.balance import add_balance
 from xdiff._methods.likelihood.posterior import Posterior, nuisance_rows, posterior, prior_root
-from xdiff._methods.likelihood.priors import LOCAL, POLYNOMIAL, Catalogue, Priors, make_priors
+from xdiff._methods.likelihood.priors import (
+    LOCAL,
+    POLYNOMIAL,
+    Catalogue,
+    Priors,
+    fill_local,
+    make_priors,
+)
 from xdiff._methods.likelihood.spaces import Space
 from xdiff._types import Array, Record
 
@@ -114,6 +121,7 @@ def fit_curves(
                 widest += 1
             elif settled and widest < LOCAL and _is_detailed(priors[0], first):
                 widest = LOCAL
+                fill_local(priors[0], fine.axes, fine.mass)
             elif settled:
                 break
             else:
@@ -155,7 +163,8 @@ def fit_curves(
             for j in range(split):
                 mean[j] += weights[link] * curves[link, j]
     for j in range(split):
-        out.growth += fine.mass[j] * math.log(abs(dot(fine.design[j], mean)) / fine.rough[0, j])
+        most = 50 * max(fine.rough[0, j], dot(fine.mass, fine.rough[0]))
+        out.runaway += 0.0 if dot(fine.design[j], mean) < most else fine.mass[j]
     for link in range(3):
         for j in range(split):
             for k in range(split):

@@ -18,6 +18,7 @@ from xdiff._methods.algebra import (
     whitened,
 )
 from xdiff._methods.likelihood.priors import Priors
+from xdiff._moments.cells import log2_by_bits
 from xdiff._types import Array
 
 #: Amplitudes, as root mean squares over the data, and their log prior probabilities.
@@ -102,9 +103,9 @@ def _weigh(
     """
     count, steps = priors.log_prior.size, _VARIANCE.size
     log_weights, variances = np.empty(count), np.zeros((count, 2))
-    grams = np.empty(priors.features.size)
+    grams = np.empty(priors.squares[-1])
     pivot, running, logs = np.empty(steps), np.empty(steps), np.empty(steps)
-    best = -np.inf
+    rough, best = np.empty(steps), -np.inf
     for k in range(count):
         first, rank = priors.starts[k], priors.starts[k + 1] - priors.starts[k]
         log_weights[k] = priors.log_prior[k] if alive[k] else -np.inf
@@ -115,7 +116,7 @@ def _weigh(
             for i in range(rank):
                 pull[i] = dot(slope, features[i])
                 for j in range(rank):
-                    grams[first * slope.size + i * rank + j] = gram[i, j]
+                    grams[priors.squares[k] + i * rank + j] = gram[i, j]
             diagonal, off = tridiagonal(gram, pull)
             for a in range(steps):
                 pivot[a], running[a], logs[a] = 1.0, 1.0, _LOG_CHANCE[a]
@@ -125,18 +126,22 @@ def _weigh(
                     value = 1 + _VARIANCE[a] * (here - _VARIANCE[a] * link / pivot[a])
                     pivot[a] = value if value > 1.0 else 1.0
                     running[a] *= pivot[a]
-                if i % 12 == 0:
+                if i % 12 == 0 and i:
                     for a in range(steps):
                         logs[a] -= 0.5 * math.log(running[a])
                         running[a] = 1.0
+            # A rough logarithm finds the amplitudes that deserve an exact one.
             top = -np.inf
             for a in range(steps):
                 logs[a] += 0.5 * _VARIANCE[a] * off[0] / pivot[a]
-                top = max(top, logs[a])
+                rough[a] = logs[a] - 0.5 * math.log(2) * log2_by_bits(running[a])
+            for a in range(steps):
+                top = max(top, rough[a])
             mass = centre = square = 0.0
             for a in range(steps):
-                if logs[a] > top - 25:
-                    weight, place = math.exp(logs[a] - top), _LOG_AMPLITUDE[a]
+                if rough[a] > top - 25 and (rough[a] >= top or top > best - 40):
+                    weight = math.exp(logs[a] - top) / math.sqrt(running[a])
+                    place = _LOG_AMPLITUDE[a]
                     mass, centre, square = (
                         mass + weight,
                         centre + weight * place,
@@ -177,7 +182,7 @@ def _average(
         if weight == 0 or rank == 0:
             continue
         features = priors.features[first : first + rank]
-        gram = grams[first * size : first * size + rank * rank].reshape(rank, rank)
+        gram = grams[priors.squares[k // 2] : priors.squares[k // 2 + 1]].reshape(rank, rank)
         low, _ = cholesky(gram, 1 / variances[k // 2, k % 2])
         z = np.empty(rank)
         for i in range(rank):

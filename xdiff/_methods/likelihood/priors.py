@@ -63,8 +63,13 @@ class Priors(NamedTuple):
     features: Array
     #: Prior k owns features[starts[k]:starts[k + 1]].
     starts: Array
+    #: The same for the entries of their Gram matrices.
+    squares: Array
     log_prior: Array
     kind: Array
+    #: For ``fill_local``: each local prior's centre, width and shape, and polynomials.
+    sites: Array
+    background: Array
 
 
 @cache
@@ -130,7 +135,7 @@ def make_priors(
     places = 7 * size if local else 0
     rows = np.empty((most * size + _LOCAL_RANK * places, size))
     starts, kind = np.zeros(most + places + 1, np.int64), np.zeros(most + places, np.int64)
-    log_prior = np.empty(most + places)
+    log_prior, sites = np.empty(most + places), np.empty((most + places, 3))
     log_prior[0], count = math.log(_NOTHING), 1
     for k in range(most - 1):
         first = last = starts[count]
@@ -170,20 +175,35 @@ def make_priors(
         stride = int(width * 0.7 + 0.5)
         for centre in range(2, size - 2 if local and 5 * width < size else 0, stride):
             for shape in range(3 if width == _WIDTHS[0] else 2):
-                if shape < 2:
-                    _local(rows[starts[count] :], axes[_WARPED], centre, width, shape, background)
-                else:
-                    _kink(rows[starts[count] :], axes[_PLAIN], mass, centre, background)
+                sites[count, 0], sites[count, 1], sites[count, 2] = centre, width, shape
                 log_prior[count] = math.log(_LOCAL_CHANCE * stride / (2 * len(_WIDTHS) * size))
                 starts[count + 1], kind[count] = starts[count] + _LOCAL_RANK, LOCAL
                 count += 1
+    squares = np.zeros(count + 1, np.int64)
+    for k in range(count):
+        squares[k + 1] = squares[k] + (starts[k + 1] - starts[k]) ** 2
     return Priors(
         background[:fixed],
         rows[: starts[count]],
         starts[: count + 1],
+        squares,
         log_prior[:count],
         kind[:count],
+        sites,
+        background,
     )
+
+
+@helper
+def fill_local(priors: Priors, axes: Array, mass: Array) -> None:
+    """Work out the features of the local priors, which most fits never need."""
+    for k in range(priors.kind.size):
+        if priors.kind[k] == LOCAL:
+            rows, (centre, width, shape) = priors.features[priors.starts[k] :], priors.sites[k]
+            if shape < 2:
+                _local(rows, axes[_WARPED], int(centre), width, int(shape), priors.background)
+            else:
+                _kink(rows, axes[_PLAIN], mass, int(centre), priors.background)
 
 
 @helper
@@ -193,11 +213,11 @@ def _local(rows: Array, u: Array, centre: int, width: float, bump: int, backgrou
     scale = 2 / (width * (u[centre + 1] - u[centre - 1]))
     for j in range(u.size):
         z = min(max((u[j] - u[centre]) * scale, -20.0), 20.0)
-        decay = math.exp(-z * z / 2 if bump else -2 * z)
+        decay = math.exp(-z * z / 2 if bump else -2 * z) if abs(z) < 7 else 0.0
         if bump:
             rows[0, j], rows[1, j], rows[2, j] = 2 * decay, 0.7 * z * decay, 0.5 * z * z * decay
         else:
-            step = (1 - decay) / (1 + decay)
+            step = (1 - decay) / (1 + decay) if z > -7 else -1.0
             rows[0, j], rows[1, j], rows[2, j] = step, 0.4 * (1 - step**2), 0.3 * z * (1 - step**2)
         rows[3, j], rows[4, j] = 0.08 * background[1, j], 0.03 * background[2, j]
         wide, narrow = 1 / (1 + z * z / 5), 1 / (1 + 4 * z * z) ** 2

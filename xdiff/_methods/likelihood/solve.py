@@ -14,8 +14,6 @@ from xdiff._methods.likelihood.spaces import make_model, make_space
 from xdiff._moments import layout as L
 from xdiff._types import Array
 
-_MOST_GROWTH = 3
-
 #: What the solver reports beside the coefficients. It reads the first three.
 SOLVED = np.dtype(
     [
@@ -26,7 +24,7 @@ SOLVED = np.dtype(
         ("step", "f8"),
         ("llf", "f8"),
         ("plain_llf", "f8"),  # before the finite step came in
-        ("growth", "f8"),  # the mean log of σ² over the rough variance
+        ("runaway", "f8"),  # the share of the data at which σ² dwarfs what they show
         ("edf", "f8", 2),
         ("warp", "f8", D.WARP),
         ("jump_variance", "f8", D.WARP),
@@ -46,7 +44,7 @@ def solve_safely(given: tuple[Any, ...], asked: Array) -> tuple[Array, Array, Ar
     def attempt(solved: Array) -> tuple[Array, Array, Array, Array]:
         means, covariances = (np.zeros(asked.shape + (width,) * rank) for rank in (1, 2))
         _solve_all(solved, means, covariances, *given)
-        sane = np.isfinite(covariances).all((2, 3)) & (solved["growth"] < _MOST_GROWTH)
+        sane = np.isfinite(covariances).all((2, 3)) & (solved["runaway"] < 0.01)
         return solved, means, covariances, (solved["knots"] > 0) & ~sane
 
     solved, means, covariances, failed = attempt(asked.copy())
