@@ -103,8 +103,9 @@ def _extrapolate(histogram: Array, exposure: Array) -> tuple[float, Array, Array
     chance = _RATIOS * seen.sum() / exposure.sum()
     heat = min(1.0, _ENOUGH / seen.sum())
     visible = families.chance.sum(-1)
+    stray = 1e-5 + families.background * exposure.sum() / seen.sum()  # Its level is only rough.
     # Axes: zone, family, chance, scale.
-    fit = np.einsum("zb,fsb->zfs", seen, np.log(families.chance + 1e-5))[:, :, None]
+    fit = np.einsum("zb,fsb->zfs", seen, np.log(np.maximum(families.chance, stray)))[:, :, None]
     rate = chance[:, None] * visible[:, None]
     log_like = heat * (
         fit
