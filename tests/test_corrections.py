@@ -5,6 +5,9 @@ import pandas as pd
 import pytest
 from samples import central, error, labelled, ou, smile, smile_sigma2
 from scipy import stats
+from scipy.signal import lfilter
+from statsmodels.stats.stattools import jarque_bera
+from statsmodels.tsa.stattools import acf
 
 import xdiff
 
@@ -97,6 +100,15 @@ def test_clean_data_are_left_alone(results):
     assert results.sigma2.corrections == "none"
     assert (results.jumps.rate, results.noise_std, results.averaged) == (0, 0, False)
     assert results.diagnostics.passed.all()
+
+
+def test_statistics_agree_with_statsmodels():
+    shocks = RNG(0).uniform(-1, 1, 50_001)
+    paths = labelled(lfilter([1, 0.04], [1, -0.95], shocks))
+    results = xdiff.fit(paths)
+    resid, found = results.resid(paths)[:-1].values, results.diagnostics.statistic
+    assert found.sel(test="autocorrelation") == pytest.approx(acf(resid, nlags=1)[1], abs=0.003)
+    assert found.sel(test="normality") == pytest.approx(jarque_bera(resid)[3] - 3, abs=0.02)
 
 
 def test_a_trifle_is_no_alarm():
