@@ -31,6 +31,7 @@ def dates(freq, calendar="standard", start="1900-01-01"):
         (dates("D"), {"dt": 0.5, "time_unit": "year"}, 0.5, "year"),
         (dates("B"), {"time_unit": "year"}, 1 / 252, "year"),
         (dates("B"), {}, 1, "day"),
+        (dates("D"), {"dt": xr.DataArray(np.timedelta64(12, "h"))}, 0.5, "day"),
         (dates("MS").to_period("M"), {"time_unit": "month"}, 1, "month"),
         (("time", np.arange(1200), {"units": "months since 1960-01-01"}), {}, 1, "month"),
         (("time", 2.0 * np.arange(1200), {"units": "kyr"}), {}, 2, "kyr"),

@@ -35,8 +35,8 @@ CAUSES = {
     Status.INFINITE_VALUES: "The data hold infinite values. Mask them with "
     "paths.where(np.isfinite(paths)).",
     Status.UNDECLARED_SENTINEL: "The value {value:g} lies far from all others and looks like an "
-    "undeclared missing-value sentinel. Mask it with paths.where(paths != {value:g}), or "
-    "declare it as the file's _FillValue.",
+    "undeclared missing-value sentinel. Mask it with "
+    "paths.where(~np.isclose(paths, {value:g})), or declare it as the file's _FillValue.",
     Status.NO_DATA_IN_INTERVAL: "The interval holds no data, or too few to fit. Widen it, or "
     "leave interval= out to use the range of the data.",
     Status.NO_CONVERGENCE: "The likelihood does not converge: the data are far from any diffusion, "

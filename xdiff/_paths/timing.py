@@ -123,6 +123,7 @@ def read_timing(
         time_unit = time_unit_named(time_unit) or time_unit
         if scale.timed and time_unit not in TIME_UNITS:
             raise ValueError(f"time_unit={time_unit!r} is unknown. Choose among {TIME_UNITS}.")
+    dt, max_gap = (np.asarray(v)[()] if hasattr(v, "shape") else v for v in (dt, max_gap))
     timing = Timing(scale, ticks is None, dt, time_unit, max_gap)
     if ticks is None or scale.weekday is None:
         return timing

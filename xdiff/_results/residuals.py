@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from xdiff._methods.settings import Likelihood
@@ -56,13 +57,11 @@ def _fit_of(model: Model, paths: Paths) -> Array:
             f"The paths lack the dimensions {missing} of the fit. Pass data with the fit's cells."
         )
     labels = {
-        d: source.indexes[d] if is_plain(source[d]) else plain_values(source[d].values)
+        d: source.indexes[d] if is_plain(source[d]) else pd.Index(plain_values(source[d].values))
         for d in index.dims
-        if d != group
-        and d in source.indexes
-        and d in index.indexes
-        and not source.indexes[d].equals(index.indexes[d])
+        if d != group and d in source.indexes and d in index.indexes
     }
+    labels = {d: own for d, own in labels.items() if not own.equals(index.indexes[d])}
     if paths.groups is not None:
         labels[group] = paths.groups.labels
     index = index.reindex(labels, fill_value=-1)
