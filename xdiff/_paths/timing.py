@@ -4,7 +4,7 @@ import datetime
 import math
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -110,6 +110,10 @@ def open_hours(ticks: Array, scale: Scale) -> int:
     return int((hours > 0) @ (1 << np.arange(24))) if hours.max() >= 4 else 0
 
 
+def _scalar(value: Any) -> Any:
+    return np.asarray(value)[()] if hasattr(value, "shape") else value
+
+
 def read_timing(
     scale: Scale,
     ticks: Array | None,
@@ -123,8 +127,7 @@ def read_timing(
         time_unit = time_unit_named(time_unit) or time_unit
         if scale.timed and time_unit not in TIME_UNITS:
             raise ValueError(f"time_unit={time_unit!r} is unknown. Choose among {TIME_UNITS}.")
-    dt, max_gap = (np.asarray(v)[()] if hasattr(v, "shape") else v for v in (dt, max_gap))
-    timing = Timing(scale, ticks is None, dt, time_unit, max_gap)
+    timing = Timing(scale, ticks is None, _scalar(dt), time_unit, _scalar(max_gap))
     if ticks is None or scale.weekday is None:
         return timing
     row = ticks[(0,) * (ticks.ndim - 1)]
