@@ -67,6 +67,11 @@ def test_params_and_selection(results):
     assert selection.penalty.sel(K=results.sigma2.K_hat) == results.sigma2.penalty
 
 
+@pytest.mark.parametrize("K", [{4, 2}, range(2, 5, 2), np.array([2, 4])])
+def test_candidates_may_be_any_collection(paths, K):
+    assert xdiff.fit(paths, K=K).selection.K.values.tolist() == [2, 4]
+
+
 def test_residuals_are_the_shocks():
     values = ou((2, 20_000), 0.4)
     shocks = (values[:, 1:] - np.exp(-0.4) * values[:, :-1]) / np.sqrt(-np.expm1(-0.8) / 2)

@@ -44,7 +44,7 @@ def named(value: Any, known: Mapping[str, type[T]], kind: type, argument: str) -
 def check_sizes(K: Any, basis: Basis) -> tuple[int, ...] | None:
     if K is None:
         return None
-    sizes = K if isinstance(K, range) or np.ndim(K) else [K]
+    sizes = K if hasattr(K, "__len__") and getattr(K, "shape", None) != () else [K]
     if not 0 < len(sizes) <= MOST_CANDIDATES:
         raise ValueError(f"K has {len(sizes)} candidates, and the limit is 1 to {MOST_CANDIDATES}.")
     most = MOST_FUNCTIONS if isinstance(basis, Knotted) else MOST_GLOBAL_FUNCTIONS
