@@ -1,5 +1,7 @@
 """Whether the bands cover the truth, and whether each method knows its own risk."""
 
+from functools import cache
+
 import numpy as np
 from common import central, repeat, risk, row, run_parts, starts, table
 from models import CAM, HELD_OUT, PAPER, TUNING, WAVE, log_volatility, simulate
@@ -68,20 +70,14 @@ def rough_noise():
         row(name, *(repeat(lambda seed, n=n: one(seed, n), 60).mean() for n in (10**4, 10**5)))
 
 
-_known = {}
-
-
+@cache
 def mean_square(model, draw):
     """The mean squared volatility at each state, from one very long path."""
-    if (model, draw) not in _known:
-        volatility = draw((1, 20_000_000), np.random.default_rng(99))
-        x = starts(simulate(model, 1, volatility.size, 0.01, 98, substeps=1, volatility=volatility))
-        edges = np.quantile(x[::50], np.linspace(0, 1, 61))
-        count, total = (np.histogram(x, edges, weights=w)[0] for w in (None, volatility[0] ** 2))
-        _known[model, draw] = lambda states: np.interp(
-            states, (edges[1:] + edges[:-1]) / 2, total / count
-        )
-    return _known[model, draw]
+    volatility = draw((1, 20_000_000), np.random.default_rng(99))
+    x = starts(simulate(model, 1, volatility.size, 0.01, 98, substeps=1, volatility=volatility))
+    edges = np.quantile(x[::50], np.linspace(0, 1, 61))
+    count, total = (np.histogram(x, edges, weights=w)[0] for w in (None, volatility[0] ** 2))
+    return lambda states: np.interp(states, (edges[1:] + edges[:-1]) / 2, total / count)
 
 
 def risks():

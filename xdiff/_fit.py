@@ -265,6 +265,7 @@ def _labels(paths: Paths) -> tuple[tuple[Hashable, ...], xr.Coordinates]:
 def _about(
     paths: Paths, solver: Solver, timing: Timing, dims: tuple[Hashable, ...], by: Any
 ) -> About:
+    from xdiff._moments.blocks import context_of
     from xdiff._moments.clock import axis_step
 
     source, request = paths.source, solver.request
@@ -289,7 +290,7 @@ def _about(
             )
         ),
         state_dim=next(dim for dim in ("x", "state", "fitted_state") if dim not in taken),
-        nominal_dt=axis_step(paths.ticks, timing),
+        nominal_dt=axis_step(context_of(paths)[0], timing),
         candidates=solver.candidates,
         interval=request.interval
         if isinstance(request.interval, str)

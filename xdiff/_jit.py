@@ -12,7 +12,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 from numba.core import event
+
+from xdiff._types import Array
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -68,6 +71,13 @@ def borrowing(function: F) -> F:
 def inlined(function: F) -> F:
     """A large helper with one caller. Each level of calls optimises all below it again."""
     return numba.njit(inline="always", **_FLAGS)(function)
+
+
+def frozen(array: Array, dtype: type | None = None) -> Array:
+    """A read-only C array, so that the kernels are compiled for one type only."""
+    view: Array = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view
 
 
 class _Notice(event.Listener):

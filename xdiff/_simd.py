@@ -17,7 +17,7 @@ from numba.extending import intrinsic, models, overload, register_model
 
 WIDTH = 8
 _INT, _INDEX = ir.IntType(32), ir.IntType(64)
-_VECTOR, _MASK = ir.VectorType(ir.DoubleType(), WIDTH), ir.VectorType(ir.IntType(1), WIDTH)
+_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _ZEROS, _ONES = _VECTOR([0.0] * WIDTH), _VECTOR([1.0] * WIDTH)
 _FUSED = ["contract"]
 

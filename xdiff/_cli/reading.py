@@ -78,8 +78,7 @@ def _open(name: str, chunks: str | None) -> xr.Dataset:
         except OSError as error:
             raise OSError(
                 f"{name} cannot be read as NetCDF or Zarr ({error.strerror or error}). For a "
-                "table, "
-                "use pandas' to_xarray() in Python."
+                "table, use pandas' to_xarray() in Python."
             ) from None
 
 

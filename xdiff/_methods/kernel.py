@@ -89,8 +89,7 @@ class KernelSolver(PowerSolver):
     method: Kernel
     unsuitable = (
         "The bandwidth is too small for the range of the data (the limit is 1/8192 of it; less on "
-        "a "
-        "lazy grid). Give a larger one with Kernel(bandwidth=...), or remove outliers."
+        "a lazy grid). Give a larger one with Kernel(bandwidth=...), or remove outliers."
     )
 
     def __init__(self, method: Kernel, request: Request, cells: int | None = None) -> None:

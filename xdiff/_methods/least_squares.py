@@ -57,8 +57,7 @@ class LeastSquaresSolver(PowerSolver):
         self.powers = PowerCells(edges[np.append(np.diff(edges) > 1e-13, True)], order)
         self.unsuitable = (
             f"The {basis.name} basis lives on {basis.domain}, and near zero, which the data do "
-            "not. "
-            "Use standardize=True, or another basis."
+            "not. Use standardize=True, or another basis."
         )
 
     @abstractmethod

@@ -55,8 +55,8 @@ class RidgeSolver(LeastSquaresSolver):
     def __init__(self, method: Ridge, request: Request) -> None:
         if request.interval == "growing" and request.paths == 1:
             raise ValueError(
-                "interval='growing' is ±√(log N), which is empty for one path. Use 'real' or (a, "
-                "b)."
+                "interval='growing' is ±√(log N), which is empty for one path. Use 'real' or "
+                "(a, b)."
             )
         candidates = list(request.K or request.basis.candidates())
         self._limited = request.K is None and isinstance(request.basis, Knotted)

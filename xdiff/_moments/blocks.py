@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from xdiff._jit import frozen
 from xdiff._paths import Paths
 from xdiff._paths.timing import Timing
 from xdiff._types import Array
@@ -19,16 +20,8 @@ _COPIED, _VIEWED = 1 << 16, 1 << 22
 _WHOLE, _SAMPLE, _STRETCHES = 1 << 17, 1 << 15, 32
 _GOLDEN = 0.6180339887498949
 
-
-def _frozen(array: Array, dtype: type) -> Array:
-    """A read-only C array, so that the kernels are compiled for one type only."""
-    view: Array = np.ascontiguousarray(array, dtype).view()
-    view.flags.writeable = False
-    return view
-
-
-_NO_TICKS = _frozen(np.empty((1, 1, 0)), np.float64)
-_NO_LABELS = _frozen(np.empty((1, 1, 0)), np.int16)
+_NO_TICKS = frozen(np.empty((1, 1, 0)), np.float64)
+_NO_LABELS = frozen(np.empty((1, 1, 0)), np.int16)
 
 
 @dataclass(frozen=True)
@@ -45,9 +38,9 @@ class Block:
         cls, values: Array, ticks: Array | None, labels: Array | None, first: int = 0
     ) -> "Block":
         return cls(
-            _frozen(values, np.float64),
-            _NO_TICKS if ticks is None else _frozen(ticks, np.float64),
-            _NO_LABELS if labels is None else _frozen(labels, np.int16),
+            frozen(values, np.float64),
+            _NO_TICKS if ticks is None else frozen(ticks, np.float64),
+            _NO_LABELS if labels is None else frozen(labels, np.int16),
             first,
         )
 

@@ -43,6 +43,12 @@ def step_of(span: float, per_tick: float, limit: float, flat: float) -> float:
 
 
 @helper
+def undoes(other: float, move: float) -> bool:
+    """Whether another increment takes ``move`` back, as the second leg of a spike does."""
+    return abs(other + move) < 0.2 * abs(move)
+
+
+@helper
 def class_of(step: float) -> np.int32:
     place = log2_by_bits(step * 1.4142) + L.USUAL_CLASS
     place = place if place > 0.0 else 0.0

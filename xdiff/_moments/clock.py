@@ -6,6 +6,7 @@ The clock is read from the times that hold values, so NaN and an absent row are 
 import numpy as np
 
 from xdiff._moments import layout as L
+from xdiff._moments.blocks import Context
 from xdiff._paths.timing import Timing
 from xdiff._paths.units import TRADING_DAYS
 from xdiff._types import Array
@@ -82,13 +83,12 @@ def set_clocks(plans: Array, present: Array, ticks: Array, timing: Timing) -> No
     plans["trading"], plans["dt"] = trading, dt
 
 
-def axis_step(ticks: Array | None, timing: Timing) -> float:
+def axis_step(context: Context, timing: Timing) -> float:
     """The usual step of a series that has a value at every time."""
-    if ticks is None:
+    if (ticks := context.ticks) is None:
         return timing.tick_length() if timing.dt is None else timing.length(timing.dt, "dt")
     head = ticks[(0,) * (ticks.ndim - 1)][None, None, :2000]
     plans = np.zeros(1, L.PLAN)
     plans["sampled"] = head.size
-    origin = head.flat[0] if head.dtype.kind == "i" else 0  # As in ``context_of``.
-    set_clocks(plans, head == head, (head - origin).astype(float), timing)
+    set_clocks(plans, head == head, (head - context.origin).astype(float), timing)
     return float(plans["dt"][0])

@@ -6,7 +6,7 @@ import numpy as np
 
 from xdiff._jit import helper, kernel
 from xdiff._moments import layout as L
-from xdiff._moments.cells import cell_of, class_of, step_factors, step_of, tabulate
+from xdiff._moments.cells import cell_of, class_of, step_factors, step_of, tabulate, undoes
 from xdiff._moments.screens import screen_cycles, screen_residuals
 from xdiff._types import Array, Record, unsigned
 
@@ -87,7 +87,7 @@ def _increments(
         index[_KEEP, i] = around < 1e-9 * largest + 1e-300 or abs(d[i]) * count < 15.37 * around
     for i in range(n - 1):  # Both legs of a spike stay out of every round.
         lonely = index[_KEEP, i] <= 0 or index[_KEEP, i + 1] <= 0
-        if lonely and rows[i] == rows[i + 1] and abs(d[i] + d[i + 1]) < 0.2 * abs(d[i]):
+        if lonely and rows[i] == rows[i + 1] and undoes(d[i + 1], d[i]):
             index[_KEEP, i] = index[_KEEP, i + 1] = -1
     return n
 

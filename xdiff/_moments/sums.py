@@ -11,7 +11,7 @@ from xdiff._moments.blocks import Block, Context, slabs
 from xdiff._moments.cells import tabulate_all
 from xdiff._moments.describe import describe
 from xdiff._moments.survey import Survey
-from xdiff._moments.sweep import sweep
+from xdiff._moments.sweep import WORK, sweep
 from xdiff._types import Array
 
 
@@ -43,7 +43,7 @@ class Sums:
 
 
 def _aligned_zeros(shape: tuple[int, ...]) -> Array:
-    """Zeros that start on a cache line, so that adding to a cell touches only one."""
+    """Zeros that start on a cache line, so that each vector of eight touches only one."""
     size = math.prod(shape)
     room = np.zeros(size + 8)
     return room[-room.ctypes.data % 64 // 8 :][:size].reshape(shape)
@@ -75,7 +75,7 @@ class _Sweeper:
         sweep(
             block.values, block.ticks, block.labels, block.first_tick, (starts, ends, fresh),
             self.survey.plans, self.survey.screens, self.tables, *self.lookup,
-            self.sums.cells, self.sums.totals, self.sums.extents, edges,
+            self.sums.cells, self.sums.totals, self.sums.extents, edges, _aligned_zeros(WORK),
         )  # fmt: skip
         return edges
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from xdiff._jit import borrowing, kernel
 from xdiff._moments import layout as L
-from xdiff._moments.cells import cell_of, class_of, step_factors, step_of
+from xdiff._moments.cells import cell_of, class_of, step_factors, step_of, undoes
 from xdiff._simd import (
     WIDTH,
     lanes,
@@ -35,6 +35,8 @@ from xdiff._types import Array, Record, signed, unsigned
 _BUFFER = 1280
 _X, _TICK, _STEP, _R, _Z, _WEIGHT, _USED = range(7)
 _LABEL, _CELL, _CLASS, _ROW, _PLACE = range(5)
+#: The shape of the zeros that a sweep works in. Vectors read a little beyond the buffer.
+WORK = (7, _BUFFER + 2 * WIDTH)
 
 
 @kernel
@@ -53,6 +55,7 @@ def sweep(
     totals: Array,
     extents: Array,
     edges: Array,
+    work: Array,
 ) -> None:
     """Add a (series, path, time) block to ``sums``, ``totals`` and ``extents``.
 
@@ -60,9 +63,7 @@ def sweep(
     data rather than joined edges. With ``breaks``, the sums are the papers' power sums.
     """
     closed_left, closed_right, fresh = ends
-    room, width = np.zeros(7 * (_BUFFER + 2 * WIDTH) + WIDTH), _BUFFER + 2 * WIDTH
-    work = room[WIDTH - signed(room.ctypes.data) // 8 % WIDTH :][: 7 * width].reshape(7, width)
-    index = np.zeros((5, width), np.int32)
+    index = np.zeros((5, work.shape[1]), np.int32)
     length = values.shape[2]
     for s in range(values.shape[0]):
         plan = plans[s]
@@ -320,7 +321,7 @@ def _judge(
             second = max(second, min(first, abs(z[j])))
             first = max(first, abs(z[j]))
             if abs(j - i) == 1 or size > 50:
-                undone |= abs(x[j + 1] - x[j] + move) < 0.2 * abs(move)
+                undone |= undoes(x[j + 1] - x[j], move)
     # The neighbours' variance, without the largest two, which may be jumps themselves.
     local = ((around - first - second) / (0.69 * (count - 2))) ** 2 if count >= 6 else 1.0
     trust = 1.0 if local > 3.0 else screen.trust

@@ -30,8 +30,6 @@ def holds_dates(coord: xr.Variable) -> bool:
     """Whether a coordinate holds dates or durations, decoded or not."""
     if coord.dtype.kind in "mM" or " since " in str(coord.attrs.get("units", "")).lower():
         return True
-    if isinstance(coord.dtype, pd.PeriodDtype):
-        return True
     if coord.dtype.kind != "O" or not coord.size:
         return False
     first = np.asarray(coord[(0,) * coord.ndim].values).item()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from xdiff._jit import borrowing, kernel
+from xdiff._jit import borrowing, frozen, kernel
 from xdiff._threads import map_threads
 from xdiff._types import Array
 
@@ -11,19 +11,23 @@ _TASK, _RUN = 1 << 19, 2048
 
 def step_range(numbers: Array) -> tuple[float, float]:
     """Along the last axis. Both are NaN if a stamp is."""
-    rows = np.ascontiguousarray(numbers).reshape(-1, max(numbers.shape[-1], 1)).view()
-    rows.flags.writeable = False
-    starts = range(0, rows.shape[1] - 1, max(_TASK, rows.shape[1] // 16))
+    length = numbers.shape[-1]
+    starts = range(0, length - 1, max(_TASK, length // 16))
     found = np.empty((len(starts), 2))
-    map_threads(lambda k: _scan(rows, starts[k], starts.step, found[k]), range(len(starts)))
+
+    def scan(k: int) -> None:
+        part = frozen(numbers[..., starts[k] : starts[k] + starts.step + 1])
+        _scan(part.reshape(-1, part.shape[-1]), found[k])
+
+    map_threads(scan, range(len(starts)))
     return float(found[:, 0].min(initial=np.inf)), float(found[:, 1].max(initial=-np.inf))
 
 
 @kernel
-def _scan(rows: Array, start: int, count: int, out: Array) -> None:
+def _scan(rows: Array, out: Array) -> None:
     shortest, longest = np.inf, -np.inf
     for row in rows:
-        for first in range(start, min(start + count, row.size - 1), _RUN):
+        for first in range(0, row.size - 1, _RUN):
             early, late = row[first:], row[first + 1 : first + 1 + _RUN]
             for i in range(0 if _all_between(early, late, shortest, longest) else late.size):
                 step = late[i] - early[i]

@@ -35,7 +35,7 @@ class Curve:
 
             value = kernel_values(records, self.name, inside)
             value = np.maximum(value, 0) if self.positive else value
-            rows = kernel_design(records, self.name, inside) if mapped else params
+            rows = kernel_design(records, self.name, inside) if mapped else np.empty(0)
             return rows, value, np.zeros(1)
         if not isinstance(self.method, Likelihood):
             rows = design(self.basis, K, inside, records["origin"], records["scale"])

@@ -148,8 +148,7 @@ def density_of(model: Model, record: Array) -> tuple[Array, Array]:
     ]:
         raise _NoAnswerError(
             "The fit has no stationary density: its drift does not clearly pull back from "
-            f"{' and '.join(loose)} "
-            "states. Fit anomalies or returns, or longer paths."
+            f"{' and '.join(loose)} states. Fit anomalies or returns, or longer paths."
         )
     x = _reachable(model, record)
     s, b = _draws(model, record, x, ("sigma2", "drift"))

@@ -98,7 +98,7 @@ def fit_curves(
 
             settled = moved < _SETTLED or turns >= (8 if link else 15)
             if link:
-                if not evidence[link] + 0 * moved < evidence[M.LOG] + 100 + out.nobs:
+                if not (moved < np.inf and evidence[link] < evidence[M.LOG] + 100 + out.nobs):
                     evidence[link] = -np.inf
                     break
                 if settled or evidence[link] + 5 + moved < evidence[best]:

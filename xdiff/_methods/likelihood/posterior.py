@@ -18,7 +18,6 @@ from xdiff._methods.algebra import (
     whitened,
 )
 from xdiff._methods.likelihood.priors import Priors
-from xdiff._moments.cells import log2_by_bits
 from xdiff._types import Array
 
 #: Amplitudes, as root mean squares over the data, and their log prior probabilities.
@@ -105,7 +104,7 @@ def _weigh(
     log_weights, variances = np.empty(count), np.zeros((count, 2))
     grams = np.empty(priors.squares[-1])
     pivot, running, logs = np.empty(steps), np.empty(steps), np.empty(steps)
-    rough, best = np.empty(steps), -np.inf
+    best = -np.inf
     for k in range(count):
         first, rank = priors.starts[k], priors.starts[k + 1] - priors.starts[k]
         log_weights[k] = priors.log_prior[k] if alive[k] else -np.inf
@@ -126,22 +125,18 @@ def _weigh(
                     value = 1 + _VARIANCE[a] * (here - _VARIANCE[a] * link / pivot[a])
                     pivot[a] = value if value > 1.0 else 1.0
                     running[a] *= pivot[a]
-                if i % 12 == 0 and i:
+                if i % 12 == 0:
                     for a in range(steps):
                         logs[a] -= 0.5 * math.log(running[a])
                         running[a] = 1.0
-            # A rough logarithm finds the amplitudes that deserve an exact one.
             top = -np.inf
             for a in range(steps):
                 logs[a] += 0.5 * _VARIANCE[a] * off[0] / pivot[a]
-                rough[a] = logs[a] - 0.5 * math.log(2) * log2_by_bits(running[a])
-            for a in range(steps):
-                top = max(top, rough[a])
+                top = max(top, logs[a])
             mass = centre = square = 0.0
             for a in range(steps):
-                if rough[a] > top - 25 and (rough[a] >= top or top > best - 40):
-                    weight = math.exp(logs[a] - top) / math.sqrt(running[a])
-                    place = _LOG_AMPLITUDE[a]
+                if logs[a] > top - 25:
+                    weight, place = math.exp(logs[a] - top), _LOG_AMPLITUDE[a]
                     mass, centre, square = (
                         mass + weight,
                         centre + weight * place,

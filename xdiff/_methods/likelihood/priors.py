@@ -196,7 +196,7 @@ def make_priors(
 
 @helper
 def fill_local(priors: Priors, axes: Array, mass: Array) -> None:
-    """Work out the features of the local priors, which most fits never need."""
+    """Work out the features of the local priors, once the solver admits them."""
     for k in range(priors.kind.size):
         if priors.kind[k] == LOCAL:
             rows, (centre, width, shape) = priors.features[priors.starts[k] :], priors.sites[k]

@@ -50,8 +50,9 @@ def solve_safely(given: tuple[Any, ...], asked: Array) -> tuple[Array, Array, Ar
     solved, means, covariances, failed = attempt(asked.copy())
     tried, n = (solved["knots"] > 0) & (asked["finite_step"] > 0), np.maximum(solved["nobs"], 1)
     shortfall = np.fmin((solved["plain_llf"] - solved["llf"]) / n, 1).clip(0)
+    # A fit that broke down falls short at any n.
     shortfall = np.where(tried, np.where(failed, 1 + 50 / n, shortfall), np.nan)
-    if (again := tried & (failed | is_short(shortfall, n))).any():
+    if (again := is_short(shortfall, n)).any():
         asked["knots"] *= again
         asked["finite_step"] = False
         for whole, part in zip((solved, means, covariances, failed), attempt(asked), strict=True):
