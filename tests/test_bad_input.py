@@ -33,7 +33,7 @@ def with_value(value, paths=GOOD):
         (with_value(-np.inf, labelled(ou((3, 100_000)))), "infinite"),
         (GOOD.astype(str), "text"),
         (GOOD + 1j, "complex"),
-        (GOOD.to_dataset(), "DataArray"),
+        (GOOD.values, "DataArray"),
         (xr.DataArray(GOOD.values, dims=("a", "b")), "no time dimension"),
         (GOOD.assign_coords(time=GOOD.time.dt.strftime("%F").values), "cannot be read as a time"),
         (GOOD.assign_coords(time=GOOD.time.dt.strftime("%Y%m%d").values.astype(int)), "undecoded"),

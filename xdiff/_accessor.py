@@ -1,6 +1,6 @@
-"""``DataArray.diffusion``."""
+"""``DataArray.diffusion`` and ``Dataset.diffusion``."""
 
-from typing import Unpack
+from typing import Any, Unpack
 
 import xarray as xr
 
@@ -9,12 +9,16 @@ from xdiff._fit import Options, fit_for
 from xdiff._results.results import DiffusionResults
 
 
+@xr.register_dataset_accessor("diffusion")
 @xr.register_dataarray_accessor("diffusion")
 class DiffusionAccessor:
-    """``DataArray.diffusion``. Each method takes the arguments of `xdiff.fit`."""
+    """``DataArray.diffusion``, and ``Dataset.diffusion`` for several variables.
 
-    def __init__(self, paths: xr.DataArray) -> None:
-        self._paths = paths
+    Each method takes the arguments of `xdiff.fit`.
+    """
+
+    def __init__(self, paths: xr.DataArray | xr.Dataset) -> None:
+        self._paths: Any = paths
 
     def fit(self, basis: str | Basis = "bspline", **options: Unpack[Options]) -> DiffusionResults:
         """The whole fit. See `xdiff.fit` for the arguments."""

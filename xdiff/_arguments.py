@@ -121,9 +121,4 @@ def check_states(x: Any, fits: int) -> int | Array | None:
 
 def declares_means(paths: Paths) -> bool:
     """Whether ``cell_methods`` says that the values are means over time."""
-    text = re.sub(r"\(.*?\)", "", str(paths.source.attrs.get("cell_methods", "")).lower())
-    times = {"time", str(paths.roles.time).lower(), str(paths.roles.stamps).lower()}
-    entries = re.findall(r"((?:\w+:\s*)+)(\w+)", text)
-    return any(
-        how in ("mean", "sum") and times & set(re.findall(r"\w+", names)) for names, how in entries
-    )
+    return paths.variables[0].declared_mean

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from xdiff._paths.dims import holds_dates
-from xdiff._paths.ragged import layout_variable, unpack_ragged
+from xdiff._paths.ragged import layout_variables, unpack_ragged
 
 #: A larger file is read in chunks, if dask is installed.
 _IN_MEMORY = 1 << 29
@@ -83,7 +83,7 @@ def _open(name: str, chunks: str | None) -> xr.Dataset:
 
 
 def pick_variable(dataset: xr.Dataset, name: str | None, by: str | None) -> xr.DataArray:
-    if layout_variable(dataset):
+    if layout_variables(dataset):
         dataset = unpack_ragged(dataset)
     bounds = {variable.attrs.get("bounds") for variable in dataset.variables.values()}
     dataset = dataset.drop_vars(bounds & set(dataset.variables))

@@ -11,6 +11,10 @@ from xdiff._paths.units import time_unit_named
 
 PATH_NAMES = ("path", "member", "member_id", "realization", "number", "trajectory")
 _TIME_NAMES = ("t", "step", "lead", "date", "dates", "day", "forecast_period")
+#: Values of ``cf_role`` and ``standard_name``. Stations differ in kind, so they are not pooled.
+_CF_ROLES = {"trajectory_id": "path", "realization": "path", "timeseries_id": "cell"}
+#: What CF's examples call the dimension along a feature whose times are its own.
+_ELEMENT_NAMES = ("obs", "observation", "profile")
 
 
 @dataclass(frozen=True)
@@ -36,17 +40,27 @@ def holds_dates(coord: xr.Variable) -> bool:
     return hasattr(first, "timetuple") or isinstance(first, pd.Period)
 
 
-def _named_like_time(name: Hashable) -> bool:
+def named_like_time(name: Hashable) -> bool:
     word = str(name).lower()
     parts = word.replace("-", "_").split("_")
     return word in _TIME_NAMES or any(p.startswith("time") or p.endswith("time") for p in parts)
+
+
+def instance_role(data: xr.DataArray | xr.Dataset, dim: Hashable) -> str | None:
+    """``"path"`` or ``"cell"``, where CF says that a dimension lists such, and so is not time."""
+    for coord in data.coords.variables.values():
+        if coord.dims == (dim,):
+            said = coord.attrs.get("cf_role") or coord.attrs.get("standard_name")
+            if role := _CF_ROLES.get(str(said).lower()):
+                return role
+    return None
 
 
 def _measures_time(coord: xr.Variable) -> bool:
     return holds_dates(coord) or time_unit_named(coord.attrs.get("units")) is not None
 
 
-def _resolve(name: Hashable, known: Sequence[Hashable], argument: str) -> Hashable:
+def resolve(name: Hashable, known: Sequence[Hashable], argument: str) -> Hashable:
     """The known name that was meant, in any letter case."""
     if name in known:
         return name
@@ -59,20 +73,35 @@ def _resolve(name: Hashable, known: Sequence[Hashable], argument: str) -> Hashab
     return alike.pop()
 
 
-def _unstack_mixed(array: xr.DataArray, named: list[Hashable]) -> xr.DataArray:
+def _unstack_mixed(
+    array: xr.DataArray, time_dim: Hashable | None, path_dims: list[Hashable]
+) -> xr.DataArray:
     """Unstack each MultiIndex whose levels play different roles."""
+    named = [*path_dims, time_dim]
     for dim in array.dims:
-        if dim in named or dim not in array.xindexes:
+        index = array.indexes[dim] if dim in array.xindexes and dim not in named else None
+        if not isinstance(index, pd.MultiIndex):
             continue
-        index = array.indexes[dim]
-        if isinstance(index, pd.MultiIndex) and any(
-            level in named
-            or str(level).lower() in PATH_NAMES
-            or (_named_like_time(level) and dim not in PATH_NAMES)
+        has_paths = any(level in named or str(level).lower() in PATH_NAMES for level in index.names)
+        has_time = dim not in PATH_NAMES and any(
+            named_like_time(level) or (array.ndim == 1 and holds_dates(array[level].variable))
             for level in index.names
-        ):
+        )
+        is_time = time_dim in array.coords and array[time_dim].dims == (dim,)
+        if has_paths or (has_time and not is_time):
             array = array.unstack([dim])
     return array
+
+
+def _along_features(array: xr.DataArray, dims: list[Hashable]) -> list[Hashable]:
+    """Of the dimensions of a time coordinate, those along which a path may run.
+
+    Stations and trajectories have identifiers or positions. Their observations have none.
+    """
+    dims = [dim for dim in dims if not instance_role(array, dim)] or dims
+    labelled = {coord.dims[0] for coord in array.coords.variables.values() if coord.ndim == 1}
+    elements = [dim for dim in dims if str(dim).lower() in _ELEMENT_NAMES or named_like_time(dim)]
+    return elements or [dim for dim in dims if dim not in labelled] or dims
 
 
 def _find_time(array: xr.DataArray, free: list[Hashable]) -> Hashable:
@@ -80,12 +109,16 @@ def _find_time(array: xr.DataArray, free: list[Hashable]) -> Hashable:
     found = [
         dim
         for dim in free
-        if _named_like_time(dim)
+        if (named_like_time(dim) and not instance_role(array, dim))
         or (dim in coords and (_measures_time(coords[dim]) or coords[dim].attrs.get("axis") == "T"))
     ]
     if not found:
-        dated = [c for name, c in coords.items() if holds_dates(c) or _named_like_time(name)]
+        dated = [c for name, c in coords.items() if holds_dates(c) or named_like_time(name)]
         found = [dim for dim in free if any(dim in coord.dims for coord in dated)]
+        if any(
+            coord.ndim > 1 or instance_role(array, *coord.dims) for coord in dated if coord.ndim
+        ):
+            found = _along_features(array, found)
     if len(found) > 1:
         found = [dim for dim in found if array.sizes[dim] > 1] or found[:1]
     if len(found) > 1:
@@ -100,14 +133,32 @@ def _find_time(array: xr.DataArray, free: list[Hashable]) -> Hashable:
     return (found or free)[0]
 
 
+def _named_time(
+    array: xr.DataArray, time_dim: Hashable, free: list[Hashable]
+) -> tuple[Hashable, Hashable | None]:
+    """The dimension and the coordinate of time, from the name of either."""
+    name = resolve(time_dim, [*array.dims, *array.coords], "time_dim")
+    if name in array.dims:
+        return name, _find_stamps(array, name)
+    along = list(array[name].dims)
+    if len(along) > 1:
+        along = _along_features(array, [dim for dim in along if dim in free])
+    if len(along) != 1:
+        raise ValueError(
+            f"time_dim={time_dim!r} does not single out a dimension. Choose among "
+            f"{list(array.dims)}."
+        )
+    return along[0], name
+
+
 def _find_stamps(array: xr.DataArray, time: Hashable) -> Hashable | None:
     coords = array.coords.variables
     if time in coords and _measures_time(coords[time]):
         return time
     along = [name for name, coord in coords.items() if time in coord.dims and name != time]
     dated = [name for name in along if holds_dates(coords[name])]
-    named = [name for name in dated or along if _named_like_time(name)]
-    if time in coords and _named_like_time(time) and not dated:
+    named = [name for name in dated or along if named_like_time(name)]
+    if time in coords and named_like_time(time) and not dated:
         return time
     if candidates := named or dated:
         return min(candidates, key=lambda name: (str(name).lower() != "time", coords[name].ndim))
@@ -121,12 +172,14 @@ def assign_roles(
 ) -> tuple[xr.DataArray, Roles]:
     """Give each dimension its role. The array comes back unstacked where that was needed."""
     listed = list(path_dim) if isinstance(path_dim, list | tuple | set) else [path_dim]
-    array = _unstack_mixed(array, [*listed, time_dim])
+    array = _unstack_mixed(array, time_dim, listed)
     dims = list(array.dims)
     if path_dim is None:
-        paths = [dim for dim in dims if str(dim).lower() in PATH_NAMES]
+        paths = [
+            d for d in dims if str(d).lower() in PATH_NAMES or instance_role(array, d) == "path"
+        ]
     else:
-        wanted = {_resolve(name, dims, "path_dim") for name in listed}
+        wanted = {resolve(name, dims, "path_dim") for name in listed}
         paths = [dim for dim in dims if dim in wanted]
     if len(dims) == 1 and path_dim is None:
         paths = [] if any(map(holds_dates, array.coords.variables.values())) else paths
@@ -136,16 +189,7 @@ def assign_roles(
         time = _find_time(array, free)
         stamps = _find_stamps(array, time)
     else:
-        time = _resolve(time_dim, [*dims, *array.coords], "time_dim")
-        if time in dims:
-            stamps = _find_stamps(array, time)
-        else:
-            stamps, along = time, [dim for dim in array[time].dims if dim in free]
-            if len(along) != 1:
-                raise ValueError(
-                    f"time_dim={time_dim!r} does not single out a dimension. Choose among {dims}."
-                )
-            time = along[0]
+        time, stamps = _named_time(array, time_dim, free)
     if time in paths and path_dim is not None:
         raise ValueError(f"{time!r} cannot be both time_dim and path_dim. Name it only once.")
     paths = [dim for dim in paths if dim != time]
