@@ -6,12 +6,13 @@ wait for that. ``xdiff/_cli`` does the work.
 
 import argparse
 import gc
+import importlib.util
 import re
+import runpy
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NoReturn
-
-VERSION = "0.1.0"
 
 _EXAMPLES = """examples:
   xdiff fit paths.nc -o fit.nc --plot fit.png
@@ -33,6 +34,12 @@ class _Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"xdiff: error: {message} (see {self.prog} --help)\n")
+
+
+def _version() -> str:
+    """The library's version, read from its file so that the library is not imported."""
+    package: Any = importlib.util.find_spec("xdiff")
+    return runpy.run_path(str(Path(package.origin).with_name("_version.py")))["VERSION"]
 
 
 def _switch(text: str) -> bool | str:
@@ -151,7 +158,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="xdiff", description="Learn a stochastic differential equation from sampled paths."
     )
-    parser.add_argument("--version", action="version", version=f"xdiff {VERSION}")
+    parser.add_argument("--version", action="version", version=f"xdiff {_version()}")
     commands = parser.add_subparsers(dest="command", required=True)
     _add_fit(commands.add_parser("fit", help="fit a diffusion and print its summary"))
 

@@ -1,9 +1,8 @@
 """Learn a stochastic differential equation from sampled paths held in xarray.
 
-Importing xdiff registers ``DataArray.diffusion``, with ``fit``, ``fit_sigma2`` and ``fit_drift``.
+Importing xdiff registers the accessor ``diffusion`` on DataArray and Dataset.
 """
 
-from _xdiff_command import VERSION as __version__
 from xdiff._accessor import DiffusionAccessor
 from xdiff._bases import Basis, BSpline, Fourier, Hermite, Laguerre, Legendre, Piecewise
 from xdiff._errors import ModelWarning, Status
@@ -12,6 +11,7 @@ from xdiff._methods.settings import Kernel, Likelihood, Projection, Ridge
 from xdiff._paths.ragged import unpack_ragged
 from xdiff._results.results import DiffusionResults, open_results
 from xdiff._simulate import Jumps, simulate
+from xdiff._version import VERSION as __version__
 
 __all__ = [
     "BSpline",

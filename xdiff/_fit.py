@@ -9,7 +9,6 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 import xarray as xr
 
-from _xdiff_command import VERSION
 from xdiff import _arguments as check
 from xdiff._bases import BASES, Basis
 from xdiff._errors import CAUSES, ModelWarning, Status
@@ -23,6 +22,7 @@ from xdiff._results.findings import findings
 from xdiff._results.model import About, Model, not_estimated, succeeded
 from xdiff._results.results import DiffusionResults
 from xdiff._types import Array
+from xdiff._version import VERSION
 
 #: Names that results use. A coordinate of the data with such a name gets the suffix "_input".
 _RESERVED = {
