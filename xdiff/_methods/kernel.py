@@ -11,9 +11,8 @@ import numpy as np
 
 from xdiff._errors import Status
 from xdiff._jit import kernel
-from xdiff._methods.base import Request
+from xdiff._methods.base import Method, Request
 from xdiff._methods.quadrature import LANES, PowerSolver, Rule, nodes_of
-from xdiff._methods.settings import Kernel
 from xdiff._moments import layout as L
 from xdiff._moments.sums import PowerCells
 from xdiff._moments.survey import Survey
@@ -86,16 +85,17 @@ def _blurred(cells: Array, widths: Array) -> Array:
 
 
 class KernelSolver(PowerSolver):
-    method: Kernel
     unsuitable = (
         "The bandwidth is too small for the range of the data (the limit is 1/8192 of it; less on "
         "a lazy grid). Give a larger one with Kernel(bandwidth=...), or remove outliers."
     )
 
-    def __init__(self, method: Kernel, request: Request, cells: int | None = None) -> None:
+    def __init__(
+        self, method: Method, request: Request, *, bandwidth: float | None, cells: int | None = None
+    ) -> None:
         if request.K is not None:
             raise ValueError("The kernel method has no size K. Set Kernel(bandwidth=...) instead.")
-        self.method, self.request = method, request
+        self.method, self.request, self._bandwidth = method, request, bandwidth
         self.cells = cells or 8 * int(2.5 * request.size**0.2)
         self.candidates = {curve: [self.cells] for curve in method.curves}
         self.powers = PowerCells(np.linspace(0, 1, self.cells + 1), ORDER)
@@ -115,9 +115,11 @@ class KernelSolver(PowerSolver):
     def refined(self, surveys: list[Survey]) -> Self:
         """With enough cells that none is wider than its bandwidth."""
         plans = np.concatenate([survey.plans[survey.plans["status"] == 0] for survey in surveys])
-        bandwidth = self.method.bandwidth or plans["std"] * plans["count"] ** -0.2
+        bandwidth = self._bandwidth or plans["std"] * plans["count"] ** -0.2
         needed = min(int(np.max(plans["width"] / bandwidth, initial=0)) + 1, _MOST_CELLS)
-        return type(self)(self.method, self.request, needed) if needed > self.cells else self
+        if needed <= self.cells:
+            return self
+        return type(self)(self.method, self.request, bandwidth=self._bandwidth, cells=needed)
 
     def place(self, records: Array, plans: Array) -> None:
         whole, interval = np.c_[plans["low"], plans["high"]], self.request.interval
@@ -130,7 +132,7 @@ class KernelSolver(PowerSolver):
         n, t = records["nobs"], nodes_of(self.powers.edges, ORDER)
         mean = rule.weights[L.ONES] @ t / n
         spread = np.sqrt(np.abs((rule.weights[L.ONES] * (t - mean[:, None]) ** 2).sum(1)) / (n - 1))
-        records["bandwidth"] = self.method.bandwidth or records["scale"] * spread * n**-0.2
+        records["bandwidth"] = self._bandwidth or records["scale"] * spread * n**-0.2
         narrow = records["bandwidth"] < 0.5 * records["scale"] / self.cells
         records["status"][narrow] = Status.UNSUITABLE_SETTINGS
         records["bandwidth"][narrow] = records["scale"][narrow]

@@ -7,11 +7,9 @@ import numpy as np
 
 from xdiff._bases import Knotted
 from xdiff._errors import Status
-from xdiff._methods.algebra import eigen, weighted_grams
-from xdiff._methods.base import Request
+from xdiff._methods.base import Method, Request
 from xdiff._methods.design import design
 from xdiff._methods.quadrature import LANES, PowerSolver, Rule, nodes_of
-from xdiff._methods.settings import Projection, Ridge
 from xdiff._moments import layout as L
 from xdiff._moments.sums import PowerCells
 from xdiff._moments.survey import Survey
@@ -36,11 +34,17 @@ class Choice(NamedTuple):
     allowed: Array
 
 
-class LeastSquaresSolver(PowerSolver):
-    method: Ridge | Projection
+def weighted_gram(functions: Array, weights: Array) -> Array:
+    """Φᵀ diag(w) Φ, as (fit, m, m), from Φ (fit or 1, node, m) and w (fit, node)."""
+    return (functions.mT * weights[:, None]) @ functions
 
-    def __init__(self, method: Ridge | Projection, request: Request, candidates: list[int]) -> None:
+
+class LeastSquaresSolver(PowerSolver):
+    def __init__(
+        self, method: Method, request: Request, candidates: list[int], standardize: bool
+    ) -> None:
         self.method, self.request, (self.curve,) = method, request, method.curves
+        self.standardize = standardize
         self.candidates = {self.curve: candidates}
         basis, largest = request.basis, max(candidates)
         if isinstance(basis, Knotted):
@@ -77,7 +81,7 @@ class LeastSquaresSolver(PowerSolver):
         """Per series: the standardised state's zero and unit, and the interval."""
         basis, interval = self.request.basis, self.request.interval
         zero, unit = np.zeros(len(plans)), np.ones(len(plans))
-        if self.method.standardize:
+        if self.standardize:
             zero = plans["low" if basis.domain == (0, np.inf) else "mean"]
             unit = plans["std"]
         if interval is None:
@@ -98,9 +102,7 @@ class LeastSquaresSolver(PowerSolver):
             middle = design(
                 basis, max(self.candidates[self.curve]), ends.mean(1, keepdims=True), zero, unit
             )
-            out_of_reach = np.abs(middle).max((1, 2), initial=0) < 1e-6 * (
-                not self.method.standardize
-            )
+            out_of_reach = np.abs(middle).max((1, 2), initial=0) < 1e-6 * (not self.standardize)
             plans["status"][out_of_reach | (ends[:, 0] < zero + basis.domain[0] * unit)] = (
                 Status.UNSUITABLE_SETTINGS
             )
@@ -126,7 +128,7 @@ class LeastSquaresSolver(PowerSolver):
             t = (
                 plans["start"][:, None] + plans["width"][:, None] * t - records["origin"][:, None]
             ) / records["scale"][:, None]
-        return np.ascontiguousarray(design(basis, K, t, np.zeros(1), np.ones(1)))
+        return design(basis, K, t, np.zeros(1), np.ones(1))
 
     def estimate(self, records: Array, rule: Rule) -> None:
         curve, basis, candidates = self.curve, self.request.basis, self.candidates[self.curve]
@@ -135,24 +137,24 @@ class LeastSquaresSolver(PowerSolver):
         unit = records["state_unit"]
         records["total_time"] = rule.totals[L.TIME]
         records["time_scale"] = (
-            unit**2 * rule.totals[L.ONES] / rule.totals[L.SQUARE] if self.method.standardize else 1
+            unit**2 * rule.totals[L.ONES] / rule.totals[L.SQUARE] if self.standardize else 1
         )
         # The estimate's standardised unit, and what the standardised functions are multiplied by.
         size = unit ** (2 if curve == "sigma2" else 1) / records["time_scale"]
         stretch = np.sqrt(unit / records["scale"]) if basis.orthonormal else np.ones(len(unit))
-        weight = np.ascontiguousarray(weight * (stretch**2 / total)[:, None])
+        weight = weight * (stretch**2 / total)[:, None]
         response = response * (stretch / size / total)[:, None]
 
         def equations(K: int) -> tuple[Array, Array]:
             functions = self._design(K, records, rule.plans)
-            return weighted_grams(functions, weight), (response[:, None] @ functions)[:, 0]
+            return weighted_gram(functions, weight), (response[:, None] @ functions)[:, 0]
 
         widest = equations(max(candidates)) if basis.nested else None
         solved, criteria = [], []
         for k, K in enumerate(candidates):
             m = basis.dimension(K)
             gram, pull = (widest[0][:, :m, :m], widest[1][:, :m]) if widest else equations(K)
-            values, vectors = eigen(gram)
+            values, vectors = np.linalg.eigh(gram)
             values[values < 1e-14 * values[:, -1:]] = 0
             normal = Normal(
                 gram, values, vectors, np.where(values > 0, (pull[:, None] @ vectors)[:, 0], 0)
@@ -207,9 +209,9 @@ class LeastSquaresSolver(PowerSolver):
         fitted = (functions @ a[..., None])[..., 0]
 
         squared = rule.squared_residuals(curve, fitted)
-        meat = weighted_grams(functions, np.ascontiguousarray(squared)) / total[:, None, None] ** 2
+        meat = weighted_gram(functions, squared) / total[:, None, None] ** 2
         # The quadrature is not exact at this degree, so rounding could leave it indefinite.
-        values, vectors = eigen(meat)
+        values, vectors = np.linalg.eigh(meat)
         root = (
             inverse[..., None] * (rotation.mT @ vectors) * np.sqrt(np.maximum(values, 0))[:, None]
         )

@@ -10,11 +10,9 @@ from functools import cache
 import numpy as np
 
 from xdiff._bases import Basis
-from xdiff._methods.algebra import eigen
-from xdiff._methods.base import Request
+from xdiff._methods.base import Method, Request
 from xdiff._methods.least_squares import Choice, LeastSquaresSolver, Normal
 from xdiff._methods.quadrature import Rule
-from xdiff._methods.settings import Projection
 from xdiff._types import Array
 
 #: The paper's open constants, from ``benchmarks/calibrate_projection.py``. Its appendix A.3 asks
@@ -44,10 +42,12 @@ def _geometry(basis: Basis, K: int) -> tuple[Array, float]:
 
 
 class ProjectionSolver(LeastSquaresSolver):
-    method: Projection
-
-    def __init__(self, method: Projection, request: Request) -> None:
-        super().__init__(method, request, list(request.K or request.basis.candidates()))
+    def __init__(
+        self, method: Method, request: Request, *, kappa: float | None, standardize: bool
+    ) -> None:
+        candidates = list(request.K or request.basis.candidates())
+        super().__init__(method, request, candidates, standardize)
+        self._kappa = C_CAL if kappa is None else kappa
         self._checked = request.K is None or len(request.K) > 1
 
     def _stability(self, records: Array, K: int, normal: Normal) -> tuple[Array, Array]:
@@ -57,7 +57,8 @@ class ProjectionSolver(LeastSquaresSolver):
         width = records["scale"] / records["state_unit"]
         least = normal.values[:, 0]
         if not basis.orthonormal:
-            least = eigen(orthonormalise.T @ normal.gram @ orthonormalise)[0][:, 0] / width
+            gram = orthonormalise.T @ normal.gram @ orthonormalise
+            least = np.linalg.eigvalsh(gram)[:, 0] / width
         inverse = 1 / np.maximum(least, 1e-100)
         time = records["total_time"] / records["time_scale"]
         room = time / np.log(np.maximum(time, math.e)) * width / greatest
@@ -65,10 +66,8 @@ class ProjectionSolver(LeastSquaresSolver):
 
     def choose(self, records: Array, K: int, normal: Normal) -> Choice:
         unstable, inadmissible = (side > 1 for side in self._stability(records, K, normal))
-        kappa = C_CAL if self.method.kappa is None else self.method.kappa
-        penalty = (
-            kappa * self.request.basis.dimension(K) * records["time_scale"] / records["total_time"]
-        )
+        m = self.request.basis.dimension(K)
+        penalty = self._kappa * m * records["time_scale"] / records["total_time"]
         ridge = np.where(unstable & self._checked, np.inf, 0.0)
         return Choice(ridge, penalty, ~(inadmissible & self._checked))
 

@@ -8,10 +8,9 @@ import math
 import numpy as np
 
 from xdiff._bases import Knotted
-from xdiff._methods.base import Interval, Request
+from xdiff._methods.base import Interval, Method, Request
 from xdiff._methods.least_squares import Choice, LeastSquaresSolver, Normal
 from xdiff._methods.quadrature import Rule
-from xdiff._methods.settings import Ridge
 from xdiff._moments import layout as L
 from xdiff._types import Array
 
@@ -50,9 +49,16 @@ def multiplier(values: Array, pull: Array, bound: Array) -> Array:
 
 
 class RidgeSolver(LeastSquaresSolver):
-    method: Ridge
-
-    def __init__(self, method: Ridge, request: Request) -> None:
+    def __init__(
+        self,
+        method: Method,
+        request: Request,
+        *,
+        kappa: float | None,
+        bound: float | None,
+        penalty: str | None,
+        standardize: bool,
+    ) -> None:
         if request.interval == "growing" and request.paths == 1:
             raise ValueError(
                 "interval='growing' is ±√(log N), which is empty for one path. Use 'real' or "
@@ -63,7 +69,8 @@ class RidgeSolver(LeastSquaresSolver):
         if self._limited and request.paths == 1:
             n = max(request.size, 3)
             candidates = [K for K in candidates if K == 1 or math.sqrt(n) / math.log(n) >= K]
-        super().__init__(method, request, candidates)
+        super().__init__(method, request, candidates, standardize)
+        self._kappa, self._bound, self._penalty = kappa, bound, penalty
 
     def half_width(self, plans: Array) -> Array | float:
         paths = self.request.paths
@@ -72,13 +79,13 @@ class RidgeSolver(LeastSquaresSolver):
         return math.log(paths) if paths > 1 else np.log(plans["count"] - 1)
 
     def choose(self, records: Array, K: int, normal: Normal) -> Choice:
-        method, m = self.method, self.request.basis.dimension(K)
+        m = self.request.basis.dimension(K)
         N, Nn = records["n_paths"], records["nobs"]
-        records["L"] = method.L or np.log(Nn)
+        records["L"] = self._bound or np.log(Nn)
         one, many = (
             penalty_of(
-                method.penalty or default_penalty(self.request.interval, alone),
-                method.kappa,
+                self._penalty or default_penalty(self.request.interval, alone),
+                self._kappa,
                 m,
                 N,
                 Nn,

@@ -1,4 +1,7 @@
-"""The four methods as users name them. Their solvers, and numba, load on first use."""
+"""The four methods as users name them. Their solvers, and numba, load on first use.
+
+A method hands its settings to its solver as plain values, so imports run one way.
+"""
 
 import math
 from dataclasses import dataclass
@@ -117,7 +120,14 @@ class Ridge(Method):
     def solver(self, request: Request) -> Solver:
         from xdiff._methods.ridge import RidgeSolver
 
-        return RidgeSolver(self, request)
+        return RidgeSolver(
+            self,
+            request,
+            kappa=self.kappa,
+            bound=self.L,
+            penalty=self.penalty,
+            standardize=self.standardize,
+        )
 
 
 @dataclass(frozen=True)
@@ -153,7 +163,7 @@ class Projection(Method):
     def solver(self, request: Request) -> Solver:
         from xdiff._methods.projection import ProjectionSolver
 
-        return ProjectionSolver(self, request)
+        return ProjectionSolver(self, request, kappa=self.kappa, standardize=self.standardize)
 
 
 @dataclass(frozen=True)
@@ -190,7 +200,7 @@ class Kernel(Method):
     def solver(self, request: Request) -> Solver:
         from xdiff._methods.kernel import KernelSolver
 
-        return KernelSolver(self, request)
+        return KernelSolver(self, request, bandwidth=self.bandwidth)
 
 
 METHODS: dict[str, type[Method]] = {
