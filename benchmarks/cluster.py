@@ -3,9 +3,11 @@
 ``speed.py`` runs this. It writes 8 GB to the temporary folder.
 """
 
+import os
 import tempfile
 import threading
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import dask.array as da
@@ -30,7 +32,7 @@ def _ensemble(chunks):
     return xr.DataArray(values, coords, name="X")
 
 
-def _watched(function, pids):
+def watched(function, pids):
     """The time of a call, and the greatest resident memory of a worker during it, in MB."""
     import psutil
 
@@ -51,9 +53,9 @@ def _watched(function, pids):
     return elapsed, most[0] / 1e6
 
 
-def cluster():
-    import os
-
+@contextmanager
+def local_cluster():
+    """Compute on two workers of 1 GB, and give their process ids."""
     workers = LocalCluster(
         n_workers=2,
         threads_per_worker=1,
@@ -61,8 +63,13 @@ def cluster():
         host="127.0.0.1",
         dashboard_address=None,
     )
-    with workers, Client(workers) as client, tempfile.TemporaryDirectory() as name:
-        folder, pids = Path(name), list(client.run(os.getpid).values())
+    with workers, Client(workers) as client:
+        yield list(client.run(os.getpid).values())
+
+
+def cluster():
+    with local_cluster() as pids, tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
         generated = _ensemble(100)
         generated.to_zarr(folder / "all.zarr", consolidated=False)
         stored = xr.open_zarr(folder / "all.zarr", consolidated=False).X
@@ -78,9 +85,9 @@ def cluster():
         ):
             tenth = paths[: 10 * PATHS]
             tenth.diffusion.fit_sigma2()
-            small = _watched(tenth.diffusion.fit_sigma2, pids)[1]
-            theirs = _watched(paths.data.sum().compute, pids)[0]
-            ours, large = _watched(paths.diffusion.fit_sigma2, pids)
+            small = watched(tenth.diffusion.fit_sigma2, pids)[1]
+            theirs = watched(paths.data.sum().compute, pids)[0]
+            ours, large = watched(paths.diffusion.fit_sigma2, pids)
             work = f"10⁹, cluster, {source}; a worker holds {large:.0f} MB ({small:.0f} at 10⁸)"
             row(
                 work,

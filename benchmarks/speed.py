@@ -71,16 +71,16 @@ def binned(x):
 def series():
     small = [simulate(CAM, 1, 10_000, 0.01, seed) for seed in range(8)]
     ours = np.mean([seconds(paths.diffusion.fit_sigma2) for paths in small])
-    faster("10⁴ increments", ours, "mgcv", np.median(mgcv.seconds(small)), 8)
+    faster("10⁴ increments", ours, "mgcv", np.median(mgcv.seconds(small)), 15)
     for model in (CAM, WAVE):
         paths = series_of(10**6, model)
         theirs = seconds(lambda x=paths.values: km(x, powers=[0, 2]))
         faster(
-            f"10⁶, {model.name}", seconds(paths.diffusion.fit_sigma2, 20), "kramersmoyal", theirs, 4
+            f"10⁶, {model.name}", seconds(paths.diffusion.fit_sigma2, 20), "kramersmoyal", theirs, 5
         )
     paths = series_of(10**7)
     ours, x = seconds(paths.diffusion.fit_sigma2), paths.values
-    faster("10⁷", ours, "binned_statistic", seconds(lambda: binned(x), 3), 5)
+    faster("10⁷", ours, "binned_statistic", seconds(lambda: binned(x), 3), 8)
     faster("10⁷", ours, "kramersmoyal", seconds(lambda: km(x, powers=[0, 2]), 3), 15)
     within(
         f"10⁷, {peak(paths.diffusion.fit_sigma2):.0f} MB beyond the input",
@@ -95,8 +95,23 @@ def series():
     ):
         work = f"10⁸, {name}, {peak(paths.diffusion.fit_sigma2):.0f} MB beyond the input"
         within(
-            work, seconds(paths.diffusion.fit_sigma2, 3), "np.sum", seconds(paths.values.sum, 3), 5
+            work, seconds(paths.diffusion.fit_sigma2, 3), "np.sum", seconds(paths.values.sum, 3), 4
         )
+
+
+def ocean():
+    """A monthly one-degree grid with 30% land, and the paths that fill it."""
+    paths = simulate(CAM, 180 * 360, 479, -np.log(0.8), 1, substeps=5, burn=20)
+    values = np.where(
+        np.random.default_rng(0).random(len(paths)) < 0.3, np.nan, paths.values.T
+    ).astype("f4")
+    months = pd.date_range("1980-01-01", periods=480, freq="MS")
+    field = xr.DataArray(
+        np.ascontiguousarray(values).reshape(480, 180, 360),
+        {"time": months},
+        ("time", "lat", "lon"),
+    )
+    return field, paths
 
 
 def grids():
@@ -121,22 +136,13 @@ def grids():
         2,
     )
 
-    paths = simulate(CAM, 180 * 360, 479, -np.log(0.8), 1, substeps=5, burn=20)
-    values = np.where(
-        np.random.default_rng(0).random(len(paths)) < 0.3, np.nan, paths.values.T
-    ).astype("f4")
-    months = pd.date_range("1980-01-01", periods=480, freq="MS")
-    ocean = xr.DataArray(
-        np.ascontiguousarray(values).reshape(480, 180, 360),
-        {"time": months},
-        ("time", "lat", "lon"),
-    )
+    field, paths = ocean()
     start = time.perf_counter()
-    ocean.diffusion.fit_sigma2()
-    ours, cells = time.perf_counter() - start, np.isfinite(values[0]).sum()
+    field.diffusion.fit_sigma2()
+    ours, cells = time.perf_counter() - start, int(field[0].count())
     each = np.median(mgcv.seconds([paths[i : i + 1] for i in range(20)]))
     faster("Ocean grid, 180 × 360 × 480", ours, "mgcv, from 20", cells * each, 10)
-    part = ocean[:, :30]
+    part = field[:, :30]
     results = xdiff.fit(part)
     size = len(pickle.dumps((results, results.sigma2))) / 1e6
     held = f"{peak(part.diffusion.fit_sigma2):.0f} MB"
