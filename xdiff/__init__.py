@@ -8,6 +8,7 @@ from xdiff._bases import Basis, BSpline, Fourier, Hermite, Laguerre, Legendre, P
 from xdiff._errors import ModelWarning, Status
 from xdiff._fit import fit
 from xdiff._methods.settings import Kernel, Likelihood, Projection, Ridge
+from xdiff._paths.covariates import Cycle
 from xdiff._paths.ragged import unpack_ragged
 from xdiff._results.results import DiffusionResults, open_results
 from xdiff._simulate import Jumps, simulate
@@ -16,6 +17,7 @@ from xdiff._version import VERSION as __version__
 __all__ = [
     "BSpline",
     "Basis",
+    "Cycle",
     "DiffusionAccessor",
     "DiffusionResults",
     "Fourier",

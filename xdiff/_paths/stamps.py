@@ -1,16 +1,28 @@
 """A time coordinate of any kind, as plain numbers in order: "ticks"."""
 
-from dataclasses import dataclass, replace
+import re
+from dataclasses import dataclass, field, replace
 
+import cftime
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xdiff._paths.axis import EPOCH, TimeAxis, as_index, ticks_in_day, year_length, zone_name
 from xdiff._paths.dims import holds_dates
 from xdiff._paths.units import days_in, time_unit_named
 from xdiff._types import Array
 
-_YEAR = {"noleap": 365.0, "365_day": 365.0, "all_leap": 366.0, "366_day": 366.0, "360_day": 360.0}
+#: Dates written as numbers, by their count of digits.
+_SPELLINGS = {7: "%Y%j"} | {n: "%Y%m%d%H%M%S"[: n - 2] for n in range(6, 15, 2)}
+#: Units of an age, such as "years BP", "cal yr B.P.", "ka b2k" or "Myr ago".
+_AGE = re.compile(
+    r"(?:(?:cal\w*\.?|14C)[ _]+)?(?P<unit>.*?)[ _(]*(?:cal\.?[ _]*)?"
+    r"(?:B\.?P\b\.?|b2k|before(?![a-z])|ago\b).*",
+    re.IGNORECASE,
+)
+#: 1 January 1970 was a Thursday.
+_EPOCH_WEEKDAY = 3
 _BLOCK = 1 << 16
 
 
@@ -28,6 +40,9 @@ class Scale:
     dated: bool = False
     #: Days since a Monday's midnight at tick zero, in calendars that have a real week.
     weekday: float | None = None
+    #: Tick t stands at ``origin + t * tick`` on the fixed axis of ``axis``.
+    origin: float = 0.0
+    axis: TimeAxis = field(default_factory=TimeAxis)
 
 
 @dataclass(frozen=True)
@@ -42,22 +57,18 @@ class Stamps:
 
 def read_stamps(coord: xr.Variable, name: object) -> Stamps:
     """Turn dates, durations or numbers into numbers, without copying a clean axis."""
-    units = str(coord.attrs.get("units", "")).strip()
-    if coord.dtype.kind in "iuf" and " since " in units.lower():
-        if time_unit_named(units.split()[0]) in ("month", "year"):
-            return _from_numbers(coord, units.split()[0], name)
-        plain = xr.Variable(coord.dims, coord.values, {**coord.attrs, "units": units.lower()})
-        coord = xr.coders.CFDatetimeCoder(use_cftime=True).decode(plain).load()
-        coord.encoding["dtype"] = plain.dtype
     if coord.dtype.kind in "iuf":
-        return _from_numbers(coord, units, name)
+        return _from_numbers(coord, name)
     if not holds_dates(coord):
         raise TypeError(
             f"The time coordinate {name!r} holds {coord.values.flat[0]!r}, which cannot be read "
             "as a time. Convert it, for example with pd.to_datetime, or drop it and give dt=."
         )
-    first = coord.values.flat[0]
-    stamps = _from_cftime(coord.values) if hasattr(first, "calendar") else _from_pandas(coord)
+    index = as_index(coord)
+    if index.dtype == object and isinstance(index.dropna()[0], cftime.datetime):
+        stamps = _from_cftime(coord.values)
+    else:
+        stamps = _from_pandas(index, coord.shape)
     stored = time_unit_named(str(coord.encoding.get("units", "")).partition(" ")[0])
     if stored and coord.encoding.get("dtype") == np.float32 and stamps.scale.dated:
         stamps = replace(stamps, rounding=_stored_rounding(coord, stored) / stamps.scale.tick)
@@ -71,31 +82,103 @@ def _stored_rounding(coord: xr.Variable, unit: str) -> float:
     return float(np.spacing(np.nanmax(np.abs(stored)))) * days_in(unit, 365.25)
 
 
-def _from_numbers(coord: xr.Variable, units: str, name: object) -> Stamps:
-    numbers = coord.values
-    if "%" in units or (not units and _look_like_dates(numbers)):
+def _from_numbers(coord: xr.Variable, name: object) -> Stamps:
+    numbers, units = coord.values, str(coord.attrs.get("units", "")).strip()
+    if spelling := _spelling_in(units):
+        return _from_digits(numbers, spelling, name)
+    if not time_unit_named(units.partition(" ")[0]) and _look_like_dates(numbers):
         raise ValueError(
-            f"The time coordinate {name!r} holds undecoded dates such as {numbers.flat[0]}. "
-            "Convert them, for example with pd.to_datetime(..., format='%Y%m%d')."
+            f"The time coordinate {name!r} holds undecoded dates such as {numbers.flat[0]}. Say "
+            "how they are written in its units attribute, such as 'YYYYMM' or 'YYYYMMDD'."
         )
-    year = _YEAR.get(str(coord.attrs.get("calendar", "")).lower(), 365.25)
-    unit = time_unit_named(units)
-    scale = Scale(days_in(unit, year), True, unit, year) if unit else Scale(unit=units or "1")
+    if age := _AGE.fullmatch(units):
+        # An age is mostly positive, so one that is mostly negative has been negated.
+        if np.nanmax(numbers) > -np.nanmin(numbers.astype(float)):
+            raise ValueError(
+                f"The time coordinate {name!r} is an age in {units!r}, which runs backwards in "
+                "time. Negate it, so that the oldest value comes first."
+            )
+        units = age["unit"] or "year"
     rounding = 0.0
     if numbers.dtype.kind == "f":
         rounding = float(np.spacing(np.fmax.reduce(np.abs(numbers[..., [0, -1]]), axis=None)))
     wide = np.float64 if numbers.dtype.kind == "f" else np.int64
+    scale = _scale_of_count(units, str(coord.attrs.get("calendar", "standard")).lower())
     return Stamps(numbers.astype(wide, copy=False), scale, np.nan_to_num(rounding))
+
+
+def _scale_of_count(units: str, calendar: str) -> Scale:
+    """Of numbers in "<unit>" or "<unit> since <origin>". They are dates if the origin is one."""
+    counted, *since = re.split(r"\s+since\s+", units, maxsplit=1, flags=re.IGNORECASE)
+    if (unit := time_unit_named(counted)) is None:
+        return Scale(unit=counted or "1")
+    year = year_length(calendar)
+    length = days_in(unit, year)
+    months = unit in ("month", "year")
+    if not since or (start := _date_in(since[0], "360_day" if months else calendar)) is None:
+        return Scale(length, True, unit, year, axis=TimeAxis(length=length))
+    origin = float(cftime.date2num(start, EPOCH, start.calendar))
+    if months:
+        origin *= year / 360
+        known = calendar if _date_in("2000-01-01", calendar) else "standard"
+        axis = TimeAxis("months", known, length=length, origin=origin)
+        return Scale(length, True, unit, year, origin=origin, axis=axis)
+    axis = TimeAxis("number", start.calendar, length=length, origin=origin)
+    unit = "week" if unit == "week" else "day"
+    return Scale(length, True, unit, year, True, _weekday(start), origin, axis)
+
+
+def _date_in(text: str, calendar: str) -> cftime.datetime | None:
+    """The origin in CF units, or None if it is no date of a known calendar."""
+    if re.fullmatch(r"\d{1,4}(-\d\d?)?", text):  # A year or a month stands for its first day.
+        text += "-01" * (2 - text.count("-"))
+    try:
+        return cftime.num2date(0, f"days since {text.upper()}", calendar)
+    except (ValueError, TypeError, KeyError):
+        return None
+
+
+def _weekday(date: cftime.datetime) -> float | None:
+    if year_length(date.calendar) != 365.25:
+        return None
+    return date.dayofwk + (date.hour + date.minute / 60 + date.second / 3600) / 24
+
+
+def _spelling_in(units: str) -> str | None:
+    """The format of dates written as numbers, from units such as "YYYYMM" or "day as %Y%m%d.%f"."""
+    if found := re.search(r"%Y(%[mdjHMS])*", units):
+        return found[0]
+    found = re.search(r"\byyyy(ddd|mm(dd(hh(mm(ss)?)?)?)?)\b", re.sub("[-/:]", "", units.lower()))
+    return _SPELLINGS[len(found[0])] if found else None
+
+
+def _from_digits(numbers: Array, spelling: str, name: object) -> Stamps:
+    """Dates such as 20010131. Decimals, which CDO writes, are a fraction of the last field."""
+    axis = TimeAxis("digits", "proleptic_gregorian", spelling=spelling)
+    whole = np.floor(numbers.ravel())
+    try:
+        index = axis.datetimes_of(pd.Index(whole))
+    except ValueError:
+        raise ValueError(
+            f"The units of the time coordinate {name!r} say that it holds dates written as "
+            f"{spelling}, but its values, from {np.nanmin(whole):.0f} to {np.nanmax(whole):.0f}, "
+            "are not all such dates. Mend the values or the units."
+        ) from None
+    if np.any((fraction := numbers.ravel() - whole) > 0):
+        days = {"m": index.days_in_month, "Y": 365, "H": 1 / 24, "M": 1 / 1440, "S": 1 / 86400}
+        seconds = np.rint(fraction * days.get(spelling[-1], 1) * 86400)
+        index = index + pd.to_timedelta(seconds, unit="s")
+    stamps = _from_pandas(index, numbers.shape)
+    return replace(stamps, scale=replace(stamps.scale, axis=axis))
 
 
 def _look_like_dates(numbers: Array) -> bool:
     """Whether numbers spell YYYYMM, YYYYDDD, or YYYYMMDD with or without a time of day."""
     head = numbers.flat[:2000]
-    formats = {7: "%Y%j"} | {n: "%Y%m%d%H%M%S"[: n - 2] for n in range(6, 15, 2)}
     if not np.all((head >= 1e5) & (head < 1e14)) or np.any(head != np.floor(head)):
         return False
     text = head.astype(np.int64).astype(str)
-    form = formats.get(len(text[0]))
+    form = _SPELLINGS.get(len(text[0]))
     return form is not None and not pd.to_datetime(text, format=form, errors="coerce").hasnans
 
 
@@ -104,40 +187,53 @@ def _from_cftime(dates: Array) -> Stamps:
     first = dates[present][0]
     seconds = np.full(dates.shape, np.nan)
     seconds[present] = [(date - first).total_seconds() for date in dates[present]]
-    year = _YEAR.get(first.calendar, 365.25)
-    weekday = first.dayofwk + (first.hour + first.minute / 60) / 24 if year == 365.25 else None
-    return Stamps(seconds, Scale(1 / 86400, True, "day", year, True, weekday), 1e-5)
+    axis = TimeAxis("cftime", first.calendar)
+    origin = float(axis.numbers(first))
+    scale = Scale(1 / 86400, True, "day", axis.year, True, _weekday(first), origin, axis)
+    return Stamps(seconds, scale, 1e-5)
 
 
-def _from_pandas(coord: xr.Variable) -> Stamps:
-    index = coord.to_index() if coord.ndim == 1 else pd.Index(coord.values.ravel(), copy=False)
-    index = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index
+def _from_pandas(index: pd.Index, shape: tuple[int, ...]) -> Stamps:
+    frequency = index.freqstr if isinstance(index, pd.PeriodIndex) else None
+    index = index.to_timestamp() if frequency else index
     if index.dtype.kind == "O":
         index = pd.to_datetime(index, utc=getattr(index[0], "tzinfo", None) is not None)
-    tick = days_in(str(time_unit_named(index.unit)), 365.25)
-    numbers = index.asi8.reshape(coord.shape)
+    per_day = ticks_in_day(index.unit)
+    numbers, zero = index.asi8.reshape(shape), 0
     first = index[0]
-    if index.hasnans:
+    if _has_nat(numbers):
         first = index.min()
-        numbers = np.asarray((index - first) / pd.Timedelta(1, index.unit)).reshape(coord.shape)
+        zero = 0 if pd.isna(first) else int(first.asm8.view("i8"))
+        numbers = np.where(index.isna().reshape(shape), np.nan, numbers - float(zero))
+        exact = np.abs(numbers) < 2.0**62  # Where the difference fits, take it without rounding.
+        numbers[exact] = index.asi8.reshape(shape)[exact] - zero
     if index.dtype.kind == "m" or pd.isna(first):
-        return Stamps(numbers, Scale(tick, True, "day"))
+        axis = TimeAxis("duration", spelling=index.unit)
+        return Stamps(numbers, Scale(1 / per_day, True, "day", origin=zero / per_day, axis=axis))
+    form = "period" if frequency else "datetime"
+    axis = TimeAxis(form, "proleptic_gregorian", zone_name(index.tz), frequency or index.unit)
     # A local day has 23 to 25 hours, and is one day all the same.
     daily = index.tz is not None and abs(index[1:50] - index[:-1][:49]).min() >= pd.Timedelta("23h")
-    weekday = first.weekday() + (first.hour + first.minute / 60) / 24
-    weekday -= (numbers.flat[0] if not index.hasnans else 0) * tick % 7
-    scale = Scale(tick, True, "day", 365.25, True, weekday % 7)
-    return Stamps(numbers, scale, 1 / 24 / tick if daily else 0.0)
+    ahead = first.utcoffset() / pd.Timedelta(days=1) if index.tz is not None else 0.0
+    weekday = (_EPOCH_WEEKDAY + zero / per_day + ahead) % 7
+    scale = Scale(1 / per_day, True, "day", 365.25, True, weekday, zero / per_day, axis)
+    return Stamps(numbers, scale, per_day / 24 if daily else 0.0)
+
+
+def _has_nat(numbers: Array) -> bool:
+    """NaT is the least integer, and a minimum needs no array of flags."""
+    return bool(numbers.min() == np.iinfo(np.int64).min)
 
 
 def to_ticks(stamps: Stamps, shortest: float, longest: float) -> tuple[Array | None, Scale]:
     """Ticks of ordered stamps: None where they are even, and whole where they are meant to be."""
     numbers, scale = stamps.numbers, stamps.scale
     count = numbers.shape[-1]
-    if longest - shortest <= 2 * stamps.rounding and (numbers.size == count or not scale.dated):
+    together = numbers.size == count or (not scale.dated and np.ptp(numbers[..., 0]) == 0)
+    if longest - shortest <= 2 * stamps.rounding and together:
         row = numbers.reshape(-1, count)[0]
         if longest < 1.9 * shortest and not _are_years(longest * scale.tick, scale):
-            step = float(row[-1] - row[0]) / (count - 1)
+            step = (row[-1].item() - row[0].item()) / (count - 1)
             days = round(step * scale.tick) / scale.tick
             whole = scale.timed and days and abs(days - step) * (count - 1) <= 2 * stamps.rounding
             return None, _rescaled(scale, row[0], days if whole else step)
@@ -175,4 +271,5 @@ def _are_years(days: float, scale: Scale) -> bool:
 def _rescaled(scale: Scale, origin: float, step: float) -> Scale:
     """The scale of ticks that count ``step`` from ``origin``."""
     weekday = None if scale.weekday is None else (scale.weekday + origin * scale.tick) % 7
-    return replace(scale, tick=scale.tick * step, weekday=weekday)
+    start = scale.origin + float(origin) * scale.tick
+    return replace(scale, tick=scale.tick * step, weekday=weekday, origin=start)
