@@ -35,6 +35,8 @@ def _stamp(module: str) -> int:
     used = {
         getattr(value, "__module__", None) or getattr(value, "__name__", "")
         for value in vars(sys.modules[module]).values()
+        # A package lists its submodules without using them, and they may import from it.
+        if getattr(value, "__package__", None) != module
     }
     for name in sorted(used - {module, __name__}):
         if name.startswith("xdiff."):
