@@ -117,6 +117,17 @@ def cached(function):
     return call
 
 
+def without_warnings(function):
+    """Keep a peer's warnings out of the tables."""
+
+    @functools.wraps(function)
+    def call(*arguments):
+        with warnings.catch_warnings(action="ignore"):
+            return function(*arguments)
+
+    return call
+
+
 def data_file(name):
     """A file of real data in the folder ``XDIFF_DATA``, or None after saying that it is missing."""
     file = Path(os.environ.get("XDIFF_DATA", "")) / name

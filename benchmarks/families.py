@@ -11,7 +11,18 @@ import models
 import numpy as np
 import pandas as pd
 import xarray as xr
-from common import cached, data_file, halves, rejections, row, run_parts, seeds, slashed, table
+from common import (
+    cached,
+    data_file,
+    halves,
+    rejections,
+    row,
+    run_parts,
+    seeds,
+    slashed,
+    table,
+    without_warnings,
+)
 from models import CAM, CIR, DOUBLE_WELL, HELD_OUT, OU, POSITIVE, Model, log_volatility
 from observation import ou
 from scipy import stats
@@ -64,7 +75,8 @@ PARAMETERS = (
 @cached
 def exact_fit(law, truth, n, dt, seed):
     """An exact record, its maximum likelihood estimates, and their standard errors."""
-    rng, x = np.random.default_rng([seed, n]), np.full(n + 1, truth.get("theta", 1.0))
+    rng = np.random.default_rng([seed, n, *str(truth).encode()])
+    x = np.full(n + 1, truth.get("theta", 1.0))
     for k in range(n):
         distribution, arguments = law(x[k], dt, **truth)
         x[k + 1] = distribution.rvs(*arguments, random_state=rng)
@@ -120,8 +132,8 @@ def exact():
 
 @cached
 def pymle_gamma(x, dt):
-    """γ of CKLS by pymle, with Kessler's density and a tight optimiser."""
-    from pymle.core.TransitionDensity import KesslerDensity
+    """γ of CKLS by pymle, with Aït-Sahalia's density and a tight optimiser."""
+    from pymle.core.TransitionDensity import AitSahaliaDensity
     from pymle.fit.AnalyticalMLE import AnalyticalMLE
     from pymle.fit.Minimizer import ScipyMinimizer
     from pymle.models.CKLS import CKLS
@@ -129,7 +141,7 @@ def pymle_gamma(x, dt):
     start = [0.2 * x.mean(), -0.2, np.sqrt(np.mean(np.diff(x) ** 2 / x[:-1]) / dt), 0.5]
     bounds = [(0, 50), (-10, 10), (1e-3, 10), (0.01, 2.5)]
     minimizer = ScipyMinimizer("Nelder-Mead", 1e-8, {"maxiter": 4000})
-    estimator = AnalyticalMLE(x, bounds, dt, KesslerDensity(CKLS()), minimizer=minimizer)
+    estimator = AnalyticalMLE(x, bounds, dt, AitSahaliaDensity(CKLS()), minimizer=minimizer)
     with contextlib.redirect_stdout(io.StringIO()):
         return estimator.estimate_params(np.array(start)).params[-1]
 
@@ -211,6 +223,7 @@ def walk_cases():
         yield f"{n:,} steps, {length} relaxation times", records, pvalues
 
 
+@without_warnings
 @cached
 def dickey_fuller(x):
     return adfuller(x)[1]

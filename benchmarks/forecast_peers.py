@@ -1,8 +1,9 @@
 """Each field's standard forecast: GJR-GARCH for markets, XRO for El Niño, AR(1) for weather."""
 
 import numpy as np
-from common import cached
+from common import cached, without_warnings
 from scipy import stats
+from statsmodels.api import GLM, families
 
 
 def ensemble_crps(members, observed):
@@ -49,6 +50,7 @@ def _xro(values, names, dates, split, n_leads):
     return found.Nino34.squeeze().transpose("init", "lead").values[:, 1:]
 
 
+@without_warnings
 def xro(indices, split, n_leads):
     """Niño3.4 over (init from ``split`` on, lead), by XRO with its cookbook's quadratic terms."""
     return _xro(indices.to_array().values, list(indices), indices.time.values, split, n_leads)
@@ -57,21 +59,21 @@ def xro(indices, split, n_leads):
 def seasonal_ar1(x, phase, split, starts, n_leads):
     """The CRPS over (start, lead) of a Gaussian AR(1) that is fitted to ``x[:split]``.
 
-    Its mean, coefficient and variance each have three harmonics of the year's ``phase``.
+    Its mean, coefficient and log variance each have three harmonics of the year's ``phase``.
     """
     angles = 2 * np.pi * np.outer(phase, [1, 2, 3])
     basis = np.column_stack([np.ones(x.size), np.cos(angles), np.sin(angles)])
 
-    def seasonal(y, factor=1.0):
+    def seasonal(y, factor=1.0, family=None):
         """The seasonal coefficient of ``factor`` in a regression for y."""
         design = basis * np.reshape(factor, (-1, 1))
-        known = np.flatnonzero(np.isfinite(y + factor)[: split - 1])
-        return basis @ np.linalg.lstsq(design[known], y[known])[0]
+        fit = GLM(y[: split - 1], design[: split - 1], family, missing="drop").fit()
+        return fit.predict(basis)
 
     anomaly = x - seasonal(x)
     following = np.append(anomaly[1:], np.nan)
     phi = seasonal(following, anomaly)
-    shock = seasonal((following - phi * anomaly) ** 2)
+    shock = seasonal((following - phi * anomaly) ** 2, family=families.Gamma(families.links.Log()))
     mean, variance, crps = anomaly[starts], 0.0, []
     for now in starts + np.arange(n_leads)[:, None]:
         mean, variance = phi[now] * mean, phi[now] ** 2 * variance + shock[now]

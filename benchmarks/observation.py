@@ -3,11 +3,19 @@
 Records are exact Ornstein-Uhlenbeck processes with σ² = 1 per step, unless a table names others.
 """
 
-import warnings
-
 import numpy as np
 import xarray as xr
-from common import cached, inside, rejections, row, run_parts, seeds, slashed, table
+from common import (
+    cached,
+    inside,
+    rejections,
+    row,
+    run_parts,
+    seeds,
+    slashed,
+    table,
+    without_warnings,
+)
 from models import CAM, CIR, DOUBLE_WELL, OU, simulate
 from scipy.signal import lfilter
 from scipy.stats import kstest
@@ -47,12 +55,11 @@ def coverage():
         row(name, noise, *map(slashed, np.transpose(found)))
 
 
+@without_warnings
 @cached
 def arma_sigma2(values):
     """σ² from ARMA(1,1) by maximum likelihood, read as an autoregression plus white noise."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        _, phi, theta, variance = ARIMA(values, order=(1, 0, 1)).fit().params
+    _, phi, theta, variance = ARIMA(values, order=(1, 0, 1)).fit().params
     noise = -theta * variance / phi
     shock = variance * (1 + theta**2) - noise * (1 + phi**2)
     return shock * -2 * np.log(phi) / (1 - phi**2)
