@@ -17,8 +17,8 @@ from xdiff._errors import ModelWarning
 from xdiff._fit import Options, fit
 from xdiff._methods.base import Method
 from xdiff._methods.settings import METHODS
-from xdiff._results.files import replacing
 from xdiff._results.results import DiffusionResults, open_results
+from xdiff._results.storage import check_writable, replacing, write_netcdf
 
 _SETTINGS = {
     "basis": (BASES, Basis, ("degree",)),
@@ -41,8 +41,7 @@ def run(arguments: argparse.Namespace) -> None:
         paths = open_results(arguments.file).simulate(
             arguments.n_paths, arguments.n_steps, arguments.dt, arguments.x0, arguments.rng
         )
-        with replacing(arguments.output) as draft:
-            paths.to_netcdf(draft, engine="netcdf4")
+        write_netcdf(paths.to_dataset(), arguments.output)
         return
     results = _fit(arguments) if arguments.command == "fit" else open_results(arguments.file)
     if getattr(arguments, "output", None):
@@ -61,8 +60,7 @@ def _check_outputs(inputs: list[str], outputs: list[str]) -> None:
         for source in (Path(name).resolve() for name in inputs if Path(name).exists()):
             if target.is_relative_to(source) or (target.exists() and target.samefile(source)):
                 raise ValueError(f"Writing {name} would overwrite the input. Choose another name.")
-        if not target.parent.is_dir():
-            raise FileNotFoundError(f"Cannot write {name}: its folder does not exist.")
+        check_writable(name)
 
 
 def _options(arguments: argparse.Namespace) -> dict[str, Any]:

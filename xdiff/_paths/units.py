@@ -1,6 +1,9 @@
 """Units of time, and CF units of the estimates, composed as text so that USD works too."""
 
+import math
 import re
+from collections import defaultdict
+from collections.abc import Sequence
 
 _DAYS = {
     "nanosecond": 1 / 86400e9,
@@ -31,7 +34,35 @@ NAMELESS = ("step", "1")
 TRADING_DAYS = 252
 
 _DIMENSIONLESS = {"", "1", "-", "none", "unitless", "dimensionless"}
-_FACTOR = re.compile(r"([^\W\d]+)(?:\^|\*\*)?(-?\d+)?")
+#: The unit of a difference on each scale of temperature. pint adds 273.15 to a degC in a product.
+_DIFFERENCE = {"degC": "K", "degF": "degR"}
+_TEMPERATURES = {"K", "mK", "degR", *_DIFFERENCE}
+_DEGREES = r"(?:[°º˚]|(?i:deg(?:rees?)?)\.?)[ _]*"
+#: Patterns for the usual ways to write a unit, and the one that both UDUNITS and pint know.
+_SPELLINGS = {
+    rf"℃|{_DEGREES}(?i:c|celsius|centigrade)|(?i:celsius)": "degC",
+    rf"℉|{_DEGREES}(?i:f|fahrenheit)|(?i:fahrenheit)": "degF",
+    rf"{_DEGREES}(?i:k|kelvin)|(?i:kelvins?)": "K",
+    rf"{_DEGREES}(?i:r|rankine)|(?i:rankine)": "degR",
+    rf"{_DEGREES}(?i:n|north)": "degrees_north",
+    rf"{_DEGREES}(?i:e|east)": "degrees_east",
+    "°|deg": "degree",
+    "%|per cent": "percent",
+    "‰|per ?mil(?:le)?": "1e-3",
+    "Ω": "ohm",
+    "per|PER": "/",
+}
+_SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺−", "0123456789-+-")
+_LETTER = r"(?:[^\W\d]|[$€£¥])"
+#: What joins a factor to those before it; a name, a number or a bracket; and an exponent.
+_FACTOR = re.compile(
+    rf"""\s* (?P<joint>[/*.·⋅×]|-(?={_LETTER}))?? \s*
+    (?: (?P<name>{_LETTER}(?:\d*{_LETTER})*)
+      | (?P<number>(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?)
+      | \((?P<bracket>(?:[^()]|\([^()]*\))*)\) )
+    (?: \s*(?:\^|\*\*)\s*[({{]?(?P<raised>[-+]?\d+(?:\.\d+)?)[)}}]? | (?P<attached>[-+]?\d+) )?""",
+    re.VERBOSE,
+)
 
 
 def time_unit_named(text: object) -> str | None:
@@ -50,19 +81,89 @@ def days_in(unit: str, year: float, week: float = 7.0) -> float:
     return week if unit == "week" else _DAYS[unit]
 
 
-def compose(state: str, power: int, time: str, time_power: int = -1) -> str:
-    """CF units of state ** power * time ** time_power, such as ``K2 day-1``."""
-    powers: dict[str, int] = {}
-    for text, exponent in ((state, power), ("" if time in NAMELESS else time, time_power)):
-        text = re.sub(r"\b(deg|degrees?) +(?=[A-Z])", r"\1_", text.strip().replace("%", "percent"))
-        if text.lower() in _DIMENSIONLESS:
-            continue
-        factors = [_FACTOR.fullmatch(word) for word in text.split()]
-        if all(factors):
-            pairs = [(factor[1], int(factor[2] or 1)) for factor in factors if factor]
+def _respelled(text: str) -> str:
+    text = re.sub("[⁻⁺]?[⁰¹²³⁴⁵⁶⁷⁸⁹]+", r"^\g<0>", text).translate(_SUPERSCRIPTS)
+    for pattern, spelling in _SPELLINGS.items():
+        text = re.sub(rf"(?<!{_LETTER})(?:{pattern})(?!{_LETTER})", f" {spelling}", text)
+    return text.strip()
+
+
+def _factors(text: str) -> list[tuple[str, float]]:
+    """The names and numbers in a product, with their powers. A "/" divides by one factor."""
+    factors, position = [], 0
+    while position < len(text):
+        if not (match := _FACTOR.match(text, position)):
+            return [(f"({text})", 1)]
+        power = float(match["raised"] or match["attached"] or 1)
+        power *= -1 if match["joint"] == "/" else 1
+        if match["bracket"] is None:
+            factors.append((match["name"] or match["number"], power))
         else:
-            pairs = [(f"({text})", 1)]
-        for name, own in pairs:
-            powers[name] = powers.get(name, 0) + own * exponent
-    words = [name if n == 1 else f"{name}{n}" for name, n in powers.items() if n]
-    return " ".join(words) or "1"
+            factors += [(name, own * power) for name, own in _factors(match["bracket"].strip())]
+        position = match.end()
+    return factors
+
+
+def _parse(units: str) -> list[tuple[str, float]]:
+    """The factors of a difference in these units, in which an origin ("since 1990") cancels."""
+    text = re.split(r"\s+since\s+|\s*@", units.strip())[0]
+    return [] if text.lower() in _DIMENSIONLESS else _factors(_respelled(text))
+
+
+def _written(powers: dict[str, float]) -> str:
+    """A product as CF writes it, with its powers of ten gathered in front."""
+    decades, words = 0.0, []
+    for name, power in powers.items():
+        number = float(name) if name[0] in ".0123456789" else math.nan
+        if 0 < number < math.inf and (math.log10(number) * power).is_integer():
+            decades += math.log10(number) * power
+        elif power == 1:
+            words.append(name)
+        elif power:
+            attached = name[-1].isalpha() and power == round(power)
+            words.append(f"{name}{'' if attached else '^'}{power:g}")
+    return " ".join([f"1e{decades:.0f}"] * bool(decades) + words) or "1"
+
+
+def compose(
+    state: str | Sequence[str], power: int | Sequence[int], time: str, time_power: int = -1
+) -> str:
+    """CF units of state ** power * time ** time_power, for one variable or a product of several.
+
+    The state stands for its differences, so degrees Celsius become kelvins.
+
+    >>> compose("°C", 2, "day")
+    'K2 day-1'
+    >>> compose(["m/s", "K"], [1, -1], "day")  # An entry of a Jacobian.
+    'm s-1 K-1 day-1'
+    """
+    states = [state] if isinstance(state, str) else state
+    exponents = power if isinstance(power, Sequence) else [power] * len(states)
+    terms = [*zip(states, exponents, strict=True), ("" if time in NAMELESS else time, time_power)]
+    powers: dict[str, float] = defaultdict(float)
+    for units, exponent in terms:
+        for name, own in _parse(units):
+            powers[_DIFFERENCE.get(name, name)] += own * exponent
+    return _written(powers)
+
+
+def has_temperature(units: str) -> bool:
+    return any(name in _TEMPERATURES for name, _ in _parse(units))
+
+
+def is_temperature(units: str) -> bool:
+    """Whether the units are a temperature alone, and so may be a place on its scale."""
+    return has_temperature(units) and [power for _, power in _parse(units)] == [1]
+
+
+def difference_attrs(units: str) -> dict[str, str]:
+    """The CF attributes of a quantity made of differences, given its units from `compose`."""
+    metadata = {"units_metadata": "temperature: difference"} if has_temperature(units) else {}
+    return {"units": units, **metadata}
+
+
+def level_units(state: str) -> str:
+    """CF units of the state itself, which unlike its differences keep the zero of their scale."""
+    if (text := _respelled(state)) in _DIFFERENCE:
+        return text
+    return state if re.search(r"\ssince\s|@", state) else compose(state, 1, "1")

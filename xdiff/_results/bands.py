@@ -7,6 +7,7 @@ from scipy import special
 from xdiff._methods.design import spaced
 from xdiff._methods.records import BINS, RATE
 from xdiff._methods.settings import Likelihood
+from xdiff._paths.units import difference_attrs
 from xdiff._results.curves import Curve
 from xdiff._results.estimates import curve_of, report_axis
 from xdiff._results.model import Model, in_threads, succeeded
@@ -61,6 +62,8 @@ def conf_int(
             length += _UNSEEN * (name == "sigma2" and isinstance(model.method, Likelihood))
             z = np.maximum(critical_value(length, alpha), z).reshape(*model.records.shape, 1)
         bounds = np.stack(curve.band(estimate.values, estimate["stderr"].values, z), axis=-1)
-        variables[name] = model.variable(bounds, dim, "bound", units=model.units(*RATE[name]))
+        variables[name] = model.variable(
+            bounds, dim, "bound", **difference_attrs(model.units(*RATE[name]))
+        )
     bands = model.dataset(variables, bound=["lower", "upper"], **coords)
     return bands.assign_attrs(alpha=alpha, band="simultaneous" if simultaneous else "pointwise")

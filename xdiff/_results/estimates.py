@@ -9,6 +9,7 @@ import xarray as xr
 from xdiff._errors import Status
 from xdiff._methods.records import LONG_NAMES, RATE, interpolate
 from xdiff._methods.settings import Kernel, Likelihood, Ridge
+from xdiff._paths.units import difference_attrs
 from xdiff._results.curves import Curve, below, jump_variance
 from xdiff._results.model import Model, in_threads, succeeded
 from xdiff._types import Array
@@ -162,11 +163,11 @@ def estimate(model: Model, name: str) -> xr.DataArray:
     else:
         table = tabulate(records)
     dim, coords = report_axis(model, table[-1])
-    units = model.units(*RATE[name])
+    units = difference_attrs(model.units(*RATE[name]))
     for column, long_name in _DESCRIBED.items():
         if column != "jump_variance" or name == "sigma2":
             coords[column] = model.variable(
-                table[_COLUMNS.index(column)], dim, long_name=long_name, units=units
+                table[_COLUMNS.index(column)], dim, long_name=long_name, **units
             )
     coords["count"] = model.variable(
         table[4].astype(np.int64), dim, long_name="increments near the state"
@@ -174,7 +175,7 @@ def estimate(model: Model, name: str) -> xr.DataArray:
 
     attrs: dict[str, Any] = {
         "long_name": f"{LONG_NAMES[name]} of {about.long_name}",
-        "units": units,
+        **units,
     }
     facts = {key: f"{name}_{key}" for key in ("K_hat", "penalty", "edf")} | {"nobs": "nobs"}
     if isinstance(method, Ridge):
@@ -230,7 +231,7 @@ def predict(model: Model, x: Any, extrapolate: bool) -> xr.Dataset:
         name: xr.Variable(
             (*model.dims, *others),
             curve_of(model, name).evaluate(records, states)[0].reshape(shape),
-            {"long_name": LONG_NAMES[name], "units": model.units(*RATE[name])},
+            {"long_name": LONG_NAMES[name], **difference_attrs(model.units(*RATE[name]))},
         ).transpose(*order)
         for name in model.method.curves
     }

@@ -2,11 +2,7 @@
 
 import json
 import os
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,31 +12,18 @@ import xarray as xr
 from xdiff._bases import BASES, Basis
 from xdiff._methods.records import TESTS, record_type
 from xdiff._methods.settings import METHODS
+from xdiff._paths.units import difference_attrs, level_units
+from xdiff._results import cf
 from xdiff._results.estimates import status_variable
 from xdiff._results.model import About, Model, succeeded
+from xdiff._results.storage import NETCDF_LOCK, write_netcdf
 from xdiff._types import Array
 
 FORMAT = 1
 _PREFIX = "fit_"
 _TABLE_POINTS = 4097
-
-
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A file to write, which replaces ``path`` at once if the writing succeeds."""
-    target = Path(path).expanduser().resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
-    if target.exists() and not target.is_file():
-        raise OSError(f"Cannot write {path}: it is not a regular file.")
-    draft = target.with_name(f".xdiff-{uuid.uuid4().hex[:12]}{target.suffix}")
-    try:
-        yield draft
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+#: The fields that are states, and not differences between states.
+_LEVELS = {"sentinel", "interval", "support", "data_range", "origin", "bin_edges"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +77,7 @@ def _describe_basis(model: Model) -> tuple[dict[str, Any], dict[str, xr.Variable
         "tabulated": sizes,
         "domain": list(map(str, basis.domain)),
         "orthonormal": basis.orthonormal,
+        "nested": basis.nested,
     }
     return described, {"points": xr.Variable(f"{_PREFIX}point", points), **tables}
 
@@ -111,6 +95,7 @@ def _rebuild_basis(described: dict[str, Any], dataset: xr.Dataset) -> Basis:
     )
     object.__setattr__(basis, "domain", tuple(map(float, described["domain"])))
     object.__setattr__(basis, "orthonormal", bool(described["orthonormal"]))
+    object.__setattr__(basis, "nested", bool(described.get("nested")))
     return basis
 
 
@@ -118,9 +103,11 @@ def to_dataset(model: Model, estimates: dict[str, xr.DataArray]) -> xr.Dataset:
     basis, tables = _describe_basis(model)
     variables = {_PREFIX + name: table for name, table in tables.items()}
     for name, field in model.method.fields().items():
-        attrs = {"long_name": field.long_name} | (
-            {"units": model.units(*field.units)} if field.units else {}
-        )
+        attrs = {"long_name": field.long_name}
+        if name in _LEVELS:
+            attrs["units"] = level_units(model.about.units)
+        elif field.units:
+            attrs |= difference_attrs(model.units(*field.units))
         variables[_PREFIX + name] = model.variable(
             model.records[name].copy(), *(_PREFIX + dim for dim in field.dims), **attrs
         )
@@ -155,7 +142,7 @@ def to_dataset(model: Model, estimates: dict[str, xr.DataArray]) -> xr.Dataset:
         "stacked": stacked,
     }
     return dataset.reset_index(list(stacked)).assign_attrs(
-        Conventions="CF-1.11",
+        Conventions=cf.CONVENTIONS,
         title=f"Diffusion model of {model.about.long_name}",
         history=model.about.history,
         xdiff_format=FORMAT,
@@ -197,7 +184,16 @@ def from_dataset(dataset: xr.Dataset) -> Model:
     )
 
 
+def save(model: Model, estimates: dict[str, xr.DataArray], path: str | os.PathLike[str]) -> None:
+    write_netcdf(cf.compliant(to_dataset(model, estimates), model.dims), path)
+
+
 def open_model(path: str | os.PathLike[str]) -> Model:
+    with NETCDF_LOCK:
+        return _read_model(path)
+
+
+def _read_model(path: str | os.PathLike[str]) -> Model:
     damaged = f"{path} is truncated or damaged, or is not a NetCDF file. Save the fit again."
     try:
         dataset = xr.open_dataset(
@@ -223,7 +219,7 @@ def open_model(path: str | os.PathLike[str]) -> Model:
                 f"format {FORMAT}. Upgrade xdiff."
             )
         try:
-            return from_dataset(dataset)
+            return from_dataset(cf.restored(dataset.load()))
         except (KeyError, TypeError, ValueError, OSError, RuntimeError) as error:
             raise ValueError(
                 f"{path} is an incomplete or damaged xdiff fit ({error}). Save the fit again."

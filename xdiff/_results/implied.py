@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdiff._paths.units import level_units
 from xdiff._results.dynamics import domain
 from xdiff._results.estimates import curve_of, own_range, report_axis, states_of, within
 from xdiff._results.model import Model, in_threads
@@ -286,7 +287,7 @@ def fixed_points(model: Model) -> xr.Dataset:
     table = np.full((model.flat.size, max(map(len, found.values())), 8), np.nan)
     for index, rows in found.items():
         table[index, : len(rows)] = rows
-    state, time = model.units(1, 0), model.units(0, 1)
+    state, time = level_units(model.about.units), model.units(0, 1)
     names = (
         model.about.state_dim,
         "lower",

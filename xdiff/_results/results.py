@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from xdiff._paths.timing import Duration
+from xdiff._paths.units import difference_attrs
 from xdiff._results import estimates, files, implied, tables
 from xdiff._results.model import Model, not_estimated, succeeded
 from xdiff._types import Seed
@@ -158,7 +159,9 @@ class DiffusionResults:
         """The standard deviation of the measurement noise that was taken out; 0 if none was."""
         model = self._model
         return model.scalar_or_array(
-            tables.correction(model, "noise_std", 0), "noise_std", units=model.units(1, 0)
+            tables.correction(model, "noise_std", 0),
+            "noise_std",
+            **difference_attrs(model.units(1, 0)),
         )
 
     @property
@@ -297,8 +300,7 @@ class DiffusionResults:
 
     def to_netcdf(self, path: str | os.PathLike[str]) -> None:
         """Save the whole fit, for `open_results`. If writing fails, an old file stays whole."""
-        with files.replacing(path) as draft:
-            self.to_dataset().to_netcdf(draft, engine="netcdf4")
+        files.save(self._model, self._all_estimates(), path)
 
     def __repr__(self) -> str:
         model = self._held

@@ -5,6 +5,7 @@ import xarray as xr
 
 from xdiff._methods.records import TESTS
 from xdiff._methods.settings import Likelihood
+from xdiff._paths.units import difference_attrs
 from xdiff._results.estimates import curve_of
 from xdiff._results.model import Model, succeeded
 from xdiff._types import Array
@@ -94,7 +95,7 @@ def correction(model: Model, field: str, otherwise: float) -> Array:
 
 
 def jumps(model: Model) -> xr.Dataset:
-    size = model.units(1, 0)
+    size = difference_attrs(model.units(1, 0))
     return model.dataset(
         {
             "rate": model.variable(
@@ -105,10 +106,10 @@ def jumps(model: Model) -> xr.Dataset:
             "size_std": model.variable(
                 correction(model, "jump_size_std", 0),
                 long_name="root mean square size of a jump",
-                units=size,
+                **size,
             ),
             "size_mean": model.variable(
-                correction(model, "jump_size_mean", 0), long_name="mean size of a jump", units=size
+                correction(model, "jump_size_mean", 0), long_name="mean size of a jump", **size
             ),
             "pvalue": model.variable(
                 correction(model, "jump_pvalue", np.nan), long_name="p-value of the test for jumps"
