@@ -23,7 +23,7 @@ C_T = 2 * D_T
 
 
 @cache
-def _geometry(basis: Basis, K: int) -> tuple[Array, float]:
+def geometry(basis: Basis, K: int) -> tuple[Array, float]:
     """On the reference domain: the matrix that makes the functions orthonormal, and L(m)."""
     m = basis.dimension(K)
     if not basis.compact:
@@ -53,7 +53,7 @@ class ProjectionSolver(LeastSquaresSolver):
     def _stability(self, records: Array, K: int, normal: Normal) -> tuple[Array, Array]:
         """The left sides of the stability event and of admissibility, each over its right side."""
         basis = self.request.basis
-        orthonormalise, greatest = _geometry(basis, K)
+        orthonormalise, greatest = geometry(basis, K)
         width = records["scale"] / records["state_unit"]
         least = normal.values[:, 0]
         if not basis.orthonormal:

@@ -156,9 +156,8 @@ class PowerSolver(Solver):
             size = np.where(n > 0, size, np.inf)
             excess = ((missed**2 - noise) / size).sum(1) / total + optimism
             error = np.sqrt(2 * ((noise / size) ** 2 * (1 - 1 / np.maximum(n, 1))).sum(1)) / total
-            misfit = np.maximum(
-                misfit, np.where(excess > error, excess - error**2 / np.maximum(excess, 1e-300), 0)
-            )
+            shrunk = excess - error**2 / np.where(excess > error, excess, np.inf)
+            misfit = np.maximum(misfit, np.where(excess > error, shrunk, 0))
         step_bias = np.maximum(step_bias - _BIAS_NOISE[curve] * variance, 0)
         records[f"{curve}_variance"], records[f"{curve}_approximation"] = variance, misfit
         records[f"{curve}_step_bias"], records[f"{curve}_risk"] = (
