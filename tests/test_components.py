@@ -179,6 +179,11 @@ def test_an_old_dask_is_named(monkeypatch):
         read_paths(data)
 
 
+def test_a_series_is_fitted_like_its_array():
+    series = pd.Series(ou((2000,)), pd.date_range("2001", periods=2000, name="time"))
+    assert_same(xdiff.fit(series).sigma2, xdiff.fit(series.to_xarray()).sigma2)
+
+
 def test_a_dataset_of_one_variable_is_a_scalar_fit():
     data = xr.Dataset({"v": ("time", ou((2000,)))})
     assert_same(data.diffusion.fit_sigma2(), xdiff.fit(data.v).sigma2)

@@ -155,10 +155,10 @@ def fit_for(
         check.check_switch(given.get(name, "auto"), name, method)
         for name in ("jumps", "noise", "averaged")
     )
-    paths = read_paths(
-        array,
-        *(given.get(name) for name in ("time_dim", "path_dim", "dt", "time_unit", "max_gap", "by")),
-    )
+    layout = ("time_dim", "path_dim", "dt", "time_unit", "max_gap", "by")
+    paths = read_paths(array, **{name: given[name] for name in layout if name in given})
+    if paths.several:
+        raise ValueError(f"The {method.name} method fits one variable. Select one.")
     x = check.check_states(
         given.get("x"),
         math.prod(paths.cell_shape) * (len(paths.groups.labels) if paths.groups else 1),
@@ -180,12 +180,12 @@ def fit_for(
     from xdiff._moments.schedule import run
 
     lazy = (
-        array.chunks is not None
+        paths.chunked
         and bool(paths.cell_shape)
         and given.get("x") is not None
         and not isinstance(x, int)
     )
-    if array.chunks is not None:
+    if paths.chunked:
         _compile(method.name)
     records, solver, timing = run(paths, method.solver(request), lazy)
     assert isinstance(solver, Solver)
