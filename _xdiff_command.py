@@ -18,8 +18,10 @@ _EXAMPLES = """examples:
   xdiff fit paths.nc -o fit.nc --plot fit.png
   xdiff fit sst_*.nc --var sst --sel lat=-5:5 --by time.season --time-unit month -o fit.nc
   xdiff fit forecast.nc --time-dim lead --path-dim start member --method ridge
+  xdiff fit enso.nc --var T,h --covariates season -o fit.nc
   xdiff summary fit.nc
-  xdiff simulate fit.nc --n-paths 100 --n-steps 500 --rng 0 -o paths.nc"""
+  xdiff simulate fit.nc --n-paths 100 --n-steps 500 --rng 0 -o paths.nc
+  xdiff forecast fit.nc enso.nc --n-steps 12 -o forecast.nc --plot forecast.png"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -64,19 +66,28 @@ def _length(text: str) -> float | str:
         return text
 
 
-def _add_fit(fit: argparse.ArgumentParser) -> None:
-    fit.add_argument(
+def _state(text: str) -> float | dict[str, float]:
+    """A number, or one for each variable as in T=1,h=-2."""
+    try:
+        if "=" not in text:
+            return float(text)
+        return {name: float(value) for name, value in (part.split("=") for part in text.split(","))}
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"expected a number or NAME=NUMBER,NAME=NUMBER, got {text!r}"
+        ) from None
+
+
+def _add_data(parser: argparse.ArgumentParser, metavar: str) -> None:
+    parser.add_argument(
         "files",
         nargs="+",
-        metavar="FILE",
+        metavar=metavar,
         help="NetCDF files or a Zarr store; several are combined by their coordinates",
     )
-    fit.add_argument("--var", metavar="NAME", help="the variable, if there are several")
-    fit.add_argument("-o", "--output", metavar="FILE", help="save the fit as NetCDF")
-    fit.add_argument("--plot", metavar="FILE", help="save a plot (.png, .pdf, .svg)")
-    fit.add_argument("--scheduler", metavar="ADDRESS", help="run on this dask.distributed cluster")
+    parser.add_argument("--var", metavar="NAME[,NAME]", help="the variables that make the state")
     for flag, what in (("--sel", "label (the nearest, for numbers)"), ("--isel", "position")):
-        fit.add_argument(
+        parser.add_argument(
             flag,
             action="append",
             default=[],
@@ -84,8 +95,68 @@ def _add_fit(fit: argparse.ArgumentParser) -> None:
             help=f"select by {what}; repeatable",
         )
 
+
+def _add_draws(parser: argparse.ArgumentParser, what: str) -> None:
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", required=True, help=f"save the {what} as NetCDF"
+    )
+    parser.add_argument("--rng", "--seed", type=int, help="a seed, for draws that can be repeated")
+    parser.add_argument(
+        "--at",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE|FILE",
+        help="hold a driver at a value, or read the drivers' future from a file; repeatable",
+    )
+
+
+def _add_simulate(simulate: argparse.ArgumentParser) -> None:
+    simulate.add_argument("file", metavar="FIT")
+    _add_draws(simulate, "paths")
+    simulate.add_argument("--n-paths", type=int, default=100, help="default: 100")
+    simulate.add_argument("--n-steps", type=int, default=1000, help="default: 1000")
+    simulate.add_argument("--dt", type=_length, help="default: the step of the data")
+    simulate.add_argument(
+        "--x0", type=_state, help="a number, or T=1,h=-2; default: drawn from the observed states"
+    )
+    simulate.add_argument("--start", metavar="DATE", help="the first date, such as 2030-01-01")
+    simulate.add_argument(
+        "--observed",
+        action="store_true",
+        default=None,
+        help="add the fit's measurement noise and averaging",
+    )
+
+
+def _add_forecast(forecast: argparse.ArgumentParser) -> None:
+    forecast.add_argument("file", metavar="FIT")
+    _add_data(forecast, "HISTORY")
+    _add_draws(forecast, "ensemble")
+    forecast.add_argument("--n-steps", type=int, required=True, help="the longest lead, in steps")
+    forecast.add_argument("--n-paths", type=int, help="members for each start; default: 1000")
+    forecast.add_argument(
+        "--init",
+        action="append",
+        metavar="A[:B]",
+        help="start from this time of the history, or each in a range; default: its last",
+    )
+    forecast.add_argument("--time-dim", metavar="DIM", help="where --init looks, if in doubt")
+    forecast.add_argument("--plot", metavar="FILE", help="save a plot (.png, .pdf, .svg)")
+
+
+def _add_fit(fit: argparse.ArgumentParser) -> None:
+    _add_data(fit, "FILE")
+    fit.add_argument("-o", "--output", metavar="FILE", help="save the fit as NetCDF")
+    fit.add_argument("--plot", metavar="FILE", help="save a plot (.png, .pdf, .svg)")
+    fit.add_argument("--scheduler", metavar="ADDRESS", help="run on this dask.distributed cluster")
+
     group = fit.add_argument_group("the data")
-    group.add_argument("--time-dim", metavar="DIM", help="the dimension along which a path runs")
+    group.add_argument(
+        "--time-dim", metavar="DIM", help="the dimension or coordinate along which a path runs"
+    )
+    group.add_argument(
+        "--variable-dim", metavar="DIM", help="the dimension that holds the components of the state"
+    )
     group.add_argument(
         "--path-dim",
         nargs="*",
@@ -120,6 +191,20 @@ def _add_fit(fit: argparse.ArgumentParser) -> None:
             metavar="true|false|auto",
             help=f"allow for {what} (default: auto)",
         )
+
+    group = fit.add_argument_group("the model")
+    group.add_argument(
+        "--covariates",
+        action="append",
+        metavar="NAME[,NAME]",
+        help="what else the curves depend on: season, hour, time, memory, or a variable",
+    )
+    group.add_argument(
+        "--model",
+        metavar="FAMILY",
+        help="ou, vasicek, cir, ckls, gbm, cam or linear; default: free curves",
+    )
+    group.add_argument("--period", type=float, help="the state is an angle of this period")
 
     group = fit.add_argument_group("the estimator")
     group.add_argument(
@@ -167,18 +252,8 @@ def _parser() -> argparse.ArgumentParser:
     summary.add_argument("--format", choices=["text", "html", "latex"], default="text")
     summary.add_argument("--plot", metavar="FILE", help="save a plot")
 
-    simulate = commands.add_parser("simulate", help="draw paths from a saved fit")
-    simulate.add_argument("file", metavar="FIT")
-    simulate.add_argument(
-        "-o", "--output", metavar="FILE", required=True, help="save the paths as NetCDF"
-    )
-    simulate.add_argument("--n-paths", type=int, default=100, help="default: 100")
-    simulate.add_argument("--n-steps", type=int, default=1000, help="default: 1000")
-    simulate.add_argument("--dt", type=float, help="default: the step of the data")
-    simulate.add_argument("--x0", type=float, help="default: drawn from the observed states")
-    simulate.add_argument(
-        "--rng", "--seed", type=int, help="a seed, for paths that can be repeated"
-    )
+    _add_simulate(commands.add_parser("simulate", help="draw paths from a saved fit"))
+    _add_forecast(commands.add_parser("forecast", help="continue a record with a saved fit"))
     return parser
 
 
@@ -191,11 +266,14 @@ def script() -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    arguments = _parser().parse_args(words)
     try:
         from xdiff._cli.commands import run
 
-        run(arguments)
+        # A saved fit may advise fitting again, so the flags of `fit` count in every command.
+        flags = {*vars(arguments), *vars(_parser().parse_args(["fit", ""]))}
+        run(argparse.Namespace(**vars(arguments), flags=flags, typed=words))
     except KeyboardInterrupt:
         print("xdiff: interrupted", file=sys.stderr)
         return 130

@@ -13,6 +13,7 @@ from test_saved_forms import CLEAN, DAYS, VALUES, N, per_path
 
 import xdiff
 from _xdiff_command import main
+from xdiff._cli.messages import in_flags
 
 DATASETS = Path(__file__).parent.parent / "datasets"
 
@@ -83,6 +84,15 @@ def test_many_files_zarr_and_ragged():
         ("fit a.nc --kappa 3", "does not apply"),
         ("fit a.nc -o ./a.nc", "overwrite the input"),
         ("fit a.nc -o absent/fit.nc", "folder does not exist"),
+        ("fit a.nc --sel time=1901:1902", "no data there"),
+        ("fit a.nc --sel time=1901", "no data there"),
+        ("fit a.nc --var time", "labels a dimension"),
+        ("fit a.nc --covariates seasons", "takes season, hour, time, memory and variables"),
+        ("fit a.nc --time-dim lead", "--time-dim lead is not a dimension"),
+        ("fit a.nc --method ridge --jumps", "--jumps true needs --method likelihood"),
+        ("fit a.nc a.nc", "cannot be combined"),
+        ("fit dt=1/x=2.nc", "dt=1/x=2.nc does not exist"),
+        ("forecast fit.nc a.nc --n-steps 3 -o a.nc", "overwrite the input"),
         ("summary a.nc", "not a saved xdiff fit"),
     ],
 )
@@ -92,6 +102,33 @@ def test_a_mistake_gets_one_line(words, message, capsys):
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert Path("a.nc").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("Pool with path_dim=, or raise max_gap=.", "Pool with --path-dim, or raise --max-gap."),
+        ("Give dt=0.5. Or path_dim=['a', 'b'].", "Give --dt 0.5. Or --path-dim a b."),
+        ("Set Kernel(bandwidth=...) instead.", "Set --bandwidth instead."),
+        ("Use standardize=False.", "Use --no-standardize."),
+        ("Mask it with paths.where(~np.isclose(paths, -999)), or go.", "Mask it, or go."),
+        ("Convert it, for example with pd.to_datetime, or go.", "Convert it, or go."),
+        ("The file's 'dt=3' and a=1 are not flags.", "The file's 'dt=3' and a=1 are not flags."),
+    ],
+)
+def test_messages_name_flags(message, expected):
+    flags = ["path_dim", "max_gap", "dt", "bandwidth", "standardize"]
+    assert in_flags(message, flags, []) == expected
+
+
+def test_the_summary_advises_flags(capsys):
+    noisy = CLEAN + np.random.default_rng(0).normal(0, CLEAN.std(), CLEAN.shape)
+    noisy.to_netcdf("b.nc")
+    results = fitted("b.nc", "--noise", "false", "--averaged", "false")
+    assert "=" in str(results.summary()).rpartition("====")[2]
+    advice = capsys.readouterr().out.rpartition("====")[2]
+    assert "--" in advice
+    assert "=" not in advice
 
 
 def test_one_file_per_member_and_their_units(capsys):
@@ -115,3 +152,10 @@ def test_as_a_process():
         [sys.executable, "-m", "xdiff", "--version"], capture_output=True, text=True
     )
     assert done.stdout == f"xdiff {xdiff.__version__}\n"
+
+
+def test_the_command_and_the_library_start_without_each_other():
+    for module, other in (("xdiff", "_xdiff_command"), ("_xdiff_command", "xarray")):
+        start = f"{module}._parser()" if module == "_xdiff_command" else "pass"
+        code = f"import sys, {module}; {start}; assert {other!r} not in sys.modules"
+        subprocess.run([sys.executable, "-c", code], check=True)

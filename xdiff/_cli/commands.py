@@ -1,25 +1,38 @@
-"""``xdiff fit``, ``xdiff summary`` and ``xdiff simulate``."""
+"""``xdiff fit``, ``xdiff summary``, ``xdiff simulate`` and ``xdiff forecast``."""
 
 import argparse
 import dataclasses
 import sys
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import xarray as xr
+
 from xdiff._arguments import named
 from xdiff._bases import BASES, Basis
-from xdiff._cli.reading import open_files, pick_variable, select
+from xdiff._cli import reading
+from xdiff._cli.messages import in_flags, reworded
+from xdiff._cli.selecting import find_places, select
 from xdiff._errors import ModelWarning
-from xdiff._fit import Options, fit
+from xdiff._fit import fit
 from xdiff._methods.base import Method
 from xdiff._methods.settings import METHODS
-from xdiff._results.results import DiffusionResults, open_results
+from xdiff._paths.dims import assign_roles
+from xdiff._results.results import open_results
 from xdiff._results.storage import check_writable, replacing, write_netcdf
 
+#: The arguments of `fit` that go to it as the parser read them.
+_PLAIN = (
+    "K", "time_dim", "path_dim", "variable_dim", "dt", "time_unit", "max_gap", "by", "jumps",
+    "noise", "averaged", "model", "period",
+)  # fmt: skip
+#: The covariates that need no variable.
+_BUILT_IN = ("season", "hour", "time", "memory")
 _SETTINGS = {
     "basis": (BASES, Basis, ("degree",)),
     "method": (
@@ -31,31 +44,89 @@ _SETTINGS = {
 
 
 def run(arguments: argparse.Namespace) -> None:
-    inputs = getattr(arguments, "files", None) or [arguments.file]
+    """Do one command. ``arguments`` also lists the known ``flags`` and the ``typed`` words."""
+    inputs = [*getattr(arguments, "files", ()), *_given(arguments, "file").values()]
     _check_outputs(
-        inputs, [name for key in ("output", "plot") if (name := getattr(arguments, key, None))]
+        [*inputs, *getattr(arguments, "at", ())], [*_given(arguments, "output", "plot").values()]
     )
     if hasattr(sys.stdout, "reconfigure"):  # Not every console can show σ².
         sys.stdout.reconfigure(errors="replace")
-    if arguments.command == "simulate":
-        paths = open_results(arguments.file).simulate(
-            arguments.n_paths, arguments.n_steps, arguments.dt, arguments.x0, arguments.rng
-        )
-        write_netcdf(paths.to_dataset(), arguments.output)
-        return
-    results = _fit(arguments) if arguments.command == "fit" else open_results(arguments.file)
-    if getattr(arguments, "output", None):
+    commands = {"fit": _fit, "summary": _summary, "simulate": _simulate, "forecast": _forecast}
+    with reworded(arguments.flags, arguments.typed):
+        commands[arguments.command](arguments)
+
+
+def _fit(arguments: argparse.Namespace) -> None:
+    options = _options(arguments)
+    with ExitStack() as stack:
+        if arguments.scheduler:
+            from distributed import Client
+
+            stack.enter_context(Client(arguments.scheduler, timeout=10))
+        files = stack.enter_context(reading.opened(arguments.files, bool(arguments.scheduler)))
+        if arguments.covariates:
+            options["covariates"] = _covariates(files, arguments.covariates)
+        drivers = [name for name in options.get("covariates", ()) if name not in _BUILT_IN]
+        aside = [*drivers, *_given(arguments, "by", "time_dim").values()]
+        state = reading.state_variables(files, arguments.var, aside)
+        if both := [name for name in state if name in drivers]:
+            raise ValueError(f"{both[0]!r} cannot be in both --var and --covariates. Choose one.")
+        data = _selected(reading.gather(files, state, aside), arguments)
+        if sys.stderr.isatty():
+            stack.enter_context(_progress_bar())
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore", ModelWarning)  # The summary says the same.
+        results = fit(data, **options).compute()
+    if arguments.output:
         results.to_netcdf(arguments.output)
-    print(getattr(results.summary(), f"as_{getattr(arguments, 'format', 'text')}")(), flush=True)
-    if arguments.plot:
-        _save_plot(results, arguments.plot)
+    _report(results, "text", arguments)
+
+
+def _summary(arguments: argparse.Namespace) -> None:
+    _report(open_results(arguments.file), arguments.format, arguments)
+
+
+def _simulate(arguments: argparse.Namespace) -> None:
+    options = _given(arguments, "dt", "x0", "rng", "start", "observed") | _future(arguments.at)
+    results = open_results(arguments.file)
+    write_netcdf(
+        results.simulate(arguments.n_paths, arguments.n_steps, **options), arguments.output
+    )
+
+
+def _forecast(arguments: argparse.Namespace) -> None:
+    results: Any = open_results(arguments.file)
+    options = _given(arguments, "n_paths", "rng") | _future(arguments.at)
+    with reading.opened(arguments.files) as files:
+        held = {name for file in files for name in file.variables}
+        if arguments.var is None and set(results.names) <= held:
+            state = list(results.names)
+        else:
+            state = reading.state_variables(files, arguments.var)
+        # Any other variable may be a driver or the labels of the fit's groups.
+        others = [name for file in files for name in reading.data_variables(file)]
+        history = _selected(reading.gather(files, state, dict.fromkeys(others)), arguments)
+        if arguments.init:
+            first = history if isinstance(history, xr.DataArray) else history[state[0]]
+            options["init"] = _starts(first, arguments.init, arguments.time_dim)
+        forecast = results.forecast(history, arguments.n_steps, **options)
+        _save(forecast, arguments.output)
+        if arguments.plot:
+            _save_plot(lambda: results.plot_forecast(forecast, history), arguments.plot)
+
+
+def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """Those of the flags that have a value. The others keep the library's defaults."""
+    return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
 
 
 def _check_outputs(inputs: list[str], outputs: list[str]) -> None:
     """Refuse, before any work, to write where that would fail or destroy something."""
     targets = [Path(name).expanduser().resolve() for name in outputs]
     if len(set(targets)) < len(targets):
-        raise ValueError("The fit and the plot cannot go to the same file. Give each its own name.")
+        raise ValueError(
+            "The output and the plot cannot go to the same file. Give each its own name."
+        )
     for name, target in zip(outputs, targets, strict=True):
         for source in (Path(name).resolve() for name in inputs if Path(name).exists()):
             if target.is_relative_to(source) or (target.exists() and target.samefile(source)):
@@ -64,12 +135,10 @@ def _check_outputs(inputs: list[str], outputs: list[str]) -> None:
 
 
 def _options(arguments: argparse.Namespace) -> dict[str, Any]:
-    options = {name: getattr(arguments, name) for name in Options.__annotations__}
+    options = _given(arguments, *_PLAIN)
     for argument, (known, kind, flags) in _SETTINGS.items():
         chosen: Any = named(getattr(arguments, argument), known, kind, argument)  # type: ignore[arg-type]
-        settings = {
-            flag: getattr(arguments, flag) for flag in flags if getattr(arguments, flag) is not None
-        }
+        settings = _given(arguments, *flags)
         for flag in set(settings) - {field.name for field in dataclasses.fields(chosen)}:
             raise ValueError(
                 f"--{flag.replace('_', '-')} does not apply to --{argument} {chosen.name}. Leave "
@@ -77,7 +146,7 @@ def _options(arguments: argparse.Namespace) -> dict[str, Any]:
             )
         options[argument] = dataclasses.replace(chosen, **settings)
     for name in ("interval", "x"):
-        words = [part for word in options[name] or () for part in word.split(",")]
+        words = [part for word in getattr(arguments, name) or () for part in word.split(",")]
         if len(words) == 1 and (words[0].isalpha() or words[0].isdigit()):
             options[name] = int(words[0]) if words[0].isdigit() else words[0]
         elif words:
@@ -88,23 +157,64 @@ def _options(arguments: argparse.Namespace) -> dict[str, Any]:
     return options
 
 
-def _fit(arguments: argparse.Namespace) -> DiffusionResults:
-    options = _options(arguments)
-    with ExitStack() as stack:
-        if arguments.scheduler:
-            from distributed import Client
+def _covariates(files: list[xr.Dataset], texts: list[str]) -> list[Hashable]:
+    names: list[Hashable] = []
+    for word in (word.strip() for text in texts for word in text.split(",")):
+        try:
+            names += [word] if word in _BUILT_IN else reading.find_variables(files, word)
+        except ValueError as error:
+            raise ValueError(
+                f"--covariates takes {', '.join(_BUILT_IN)} and variables of the files. {error}"
+            ) from None
+    return names
 
-            stack.enter_context(Client(arguments.scheduler, timeout=10))
-        dataset = stack.enter_context(
-            open_files(arguments.files, arguments.var, chunked=bool(arguments.scheduler))
-        )
-        array = pick_variable(dataset, arguments.var, arguments.by)
-        array = select(select(array, arguments.sel, by_label=True), arguments.isel, by_label=False)
-        if sys.stderr.isatty():
-            stack.enter_context(_progress_bar())
-        stack.enter_context(warnings.catch_warnings())
-        warnings.simplefilter("ignore", ModelWarning)  # The summary says the same.
-        return fit(array, **options).compute()
+
+def _selected(dataset: xr.Dataset, arguments: argparse.Namespace) -> Any:
+    dataset = select(select(dataset, arguments.sel, by_label=True), arguments.isel, by_label=False)
+    return reading.simplest(dataset)
+
+
+def _future(texts: list[str]) -> dict[str, Any]:
+    """The argument ``at``, from constants written as NAME=VALUE and from files."""
+    at: dict[Hashable, Any] = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if not equals or Path(text).exists():
+            with reading.opened([text]) as (file,):
+                at |= {name: file[name].load() for name in reading.numeric_variables([file])}
+            continue
+        try:
+            at[name] = float(value)
+        except ValueError:
+            raise ValueError(f"--at takes NAME=NUMBER or a file, got {text!r}.") from None
+    return {"at": at} if at else {}
+
+
+def _starts(history: xr.DataArray, texts: list[str], time_dim: str | None) -> Any:
+    """The labels of the history's time that ``--init`` names."""
+    history, roles = assign_roles(history, time_dim, None)
+    name = roles.time if roles.stamps is None else roles.stamps
+    times = history[name].variable
+    if times.ndim > 1:
+        raise ValueError("--init needs times that all paths share. Pick one path with --isel.")
+    places = [np.arange(times.size)[find_places(times, name, text, True, text)] for text in texts]
+    return times.values[np.unique(np.hstack(places))]
+
+
+def _report(results: Any, form: str, arguments: argparse.Namespace) -> None:
+    text = getattr(results.summary(), f"as_{form}")()
+    if form == "text":  # The advice stands under the last rule of the tables.
+        tables, rule, advice = text.rpartition("====")
+        text = tables + rule + in_flags(advice, arguments.flags, arguments.typed)
+    print(text, flush=True)
+    if arguments.plot:
+        _save_plot(results.plot, arguments.plot)
+
+
+def _save(data: xr.DataArray | xr.Dataset, name: str) -> None:
+    if isinstance(data, xr.DataArray):
+        data = data.to_dataset(name="X" if data.name is None else data.name)
+    write_netcdf(data, name)
 
 
 @contextmanager
@@ -132,13 +242,14 @@ def _progress_bar() -> Iterator[None]:
         print("\r\x1b[K" * bool(drawn), end="", file=sys.stderr)
 
 
-def _save_plot(results: DiffusionResults, name: str) -> None:
+def _save_plot(draw: Callable[[], Any], name: str) -> None:
+    """Save the figure that ``draw`` returns, or the one that holds the axes it returns."""
     import matplotlib
 
     matplotlib.use("agg")
     import matplotlib.pyplot as plt
 
-    figure = results.plot()
+    figure = np.ravel(draw())[0].figure
     try:
         with replacing(name) as draft:
             figure.savefig(draft, dpi=130, format=Path(name).suffix[1:].lower() or "png")

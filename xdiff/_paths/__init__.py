@@ -191,10 +191,7 @@ def _times(state: State, source: xr.DataArray, roles: Roles) -> xr.Variable | No
     stamps = source.coords.variables[roles.stamps]
     if state.dataset is None or state.dataset.variables[roles.stamps].dims != stamps.dims:
         return stamps
-    snapshots = all(
-        "point" in time_methods(each, (roles.time, roles.stamps)) for each in state.components
-    )
-    return stamps if snapshots else middles(state.dataset, roles.stamps)
+    return middles(state.dataset, roles.stamps)
 
 
 def _dated(source: xr.DataArray, roles: Roles, times: xr.Variable | None, by: Any) -> xr.DataArray:

@@ -30,7 +30,7 @@ def with_coordinates(dataset: xr.Dataset, also: Collection[Hashable] = ()) -> xr
         if name in also
         or name in mappings
         or {"cf_role", "grid_mapping_name"} & set(array.attrs)
-        or (name not in bounds and _is_time(name, array.variable))
+        or (name not in bounds and is_time(name, array.variable))
     ]
     return _with_trajectory_ids(dataset.set_coords(labels))
 
@@ -49,9 +49,12 @@ def bounds_of(dataset: xr.Dataset) -> set[Hashable]:
 def middles(dataset: xr.Dataset, name: Hashable) -> xr.Variable:
     """A time coordinate moved to the middle of its bounds, where it has any.
 
-    Bounds that share a start belong to totals since that start, which stand at their own stamps.
+    Declared snapshots stand at their own stamps. So do totals since a start, whose bounds share it.
     """
-    time = dataset.variables[name]
+    time, edges = dataset.variables[name], bounds_of(dataset)
+    data = [array for key, array in dataset.data_vars.items() if key not in edges]
+    if all("point" in time_methods(array, (name, *time.dims)) for array in data):
+        return time
     bounds = dataset.variables.get(_reference(time, "bounds"))
     if bounds is None or bounds.size != 2 * time.size or not set(time.dims) < set(bounds.dims):
         return time
@@ -77,7 +80,8 @@ def _reference(variable: xr.Variable, attribute: str) -> str:
     return str(variable.attrs.get(attribute, variable.encoding.get(attribute, "")))
 
 
-def _is_time(name: Hashable, variable: xr.Variable) -> bool:
+def is_time(name: Hashable, variable: xr.Variable) -> bool:
+    """Whether a variable holds times, by its name, its attributes or its values."""
     attrs = variable.attrs
     if "time" in (str(name).lower(), attrs.get("standard_name")) or attrs.get("axis") == "T":
         return True
@@ -111,7 +115,7 @@ def _with_trajectory_ids(dataset: xr.Dataset) -> xr.Dataset:
     if any(instance_role(dataset, dim) for dim in dataset.dims):
         return dataset
     for name, variable in dataset.variables.items():
-        along = _is_time(name, variable) or variable.attrs.get("standard_name") == "longitude"
+        along = is_time(name, variable) or variable.attrs.get("standard_name") == "longitude"
         if along and variable.ndim == 2 and name not in bounds_of(dataset):
             dim = min(variable.dims, key=lambda dim: named_like_time(dim) or dim == "obs")
             ids = (dim, np.arange(dataset.sizes[dim]), {"cf_role": "trajectory_id"})
