@@ -89,9 +89,7 @@ def _summary(arguments: argparse.Namespace) -> None:
 def _simulate(arguments: argparse.Namespace) -> None:
     options = _given(arguments, "dt", "x0", "rng", "start", "observed") | _future(arguments.at)
     results = open_results(arguments.file)
-    write_netcdf(
-        results.simulate(arguments.n_paths, arguments.n_steps, **options), arguments.output
-    )
+    _save(results.simulate(arguments.n_paths, arguments.n_steps, **options), arguments.output)
 
 
 def _forecast(arguments: argparse.Namespace) -> None:
