@@ -79,15 +79,20 @@ class TimeAxis:
     def year(self) -> float:
         return year_length(self.calendar)
 
+    def check_type(self, index: pd.Index) -> None:
+        """Raise for plain numbers where the labels are none: pandas would take nanoseconds."""
+        if index.dtype.kind in "iuf" and self.form not in ("number", "months", "digits"):
+            kind = "durations" if self.calendar is None else "dates"
+            raise TypeError(f"The times are {kind}, so {index[0]} cannot be one of them.")
+
     def numbers(self, labels: Any) -> Array:
         """Where labels stand on the fixed axis. Dates may be of any type, or text."""
         index = as_index(labels)
-        if index.dtype.kind in "iuf" and self.form not in ("number", "months", "digits"):
-            raise TypeError(f"The times are {self.form}s, so {index[0]} cannot be one of them.")
+        self.check_type(index)
         if index.dtype.kind in "iuf" and self.form != "digits":
             numbers = self.origin + index.to_numpy(float) * self.length
         elif self.calendar is None:
-            numbers = self._durations(index)
+            numbers = _days(self.durations_of(index))
         elif self.form == "months":
             numbers = self._months(index)
         elif self.form in ("cftime", "number"):
@@ -195,9 +200,9 @@ class TimeAxis:
         months = [12 * (d.year - _EPOCH_YEAR) + d.month - 1 + part_of_month(d) for d in dates]
         return np.array(months) * self.year / 12
 
-    def _durations(self, index: pd.Index) -> Array:
+    def durations_of(self, index: pd.Index) -> pd.TimedeltaIndex:
         try:
-            return _days(pd.to_timedelta(index))
+            return pd.to_timedelta(index)
         except (ValueError, TypeError):
             raise ValueError(
                 f"The time axis has no dates, so {index[0]!r} cannot be placed on it. Give times "

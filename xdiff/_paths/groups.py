@@ -9,6 +9,7 @@ import xarray as xr
 
 from xdiff._paths.dims import Roles
 from xdiff._paths.labels import plain_values
+from xdiff._paths.stamps import local_dates
 from xdiff._types import Array
 
 MOST_GROUPS = 1000
@@ -88,12 +89,13 @@ def read_groups(array: xr.DataArray, by: Any, roles: Roles) -> Groups:
 def _look_up(array: xr.DataArray, name: str) -> tuple[xr.DataArray, Array | None]:
     """The named labels, and how many observations each covers if they are one per day."""
     base, _, part = name.partition(".")
-    lengths = None
-    if part and getattr(array.indexes.get(base), "tz", None) is not None:
-        array = array.assign_coords({base: array.indexes[base].tz_localize(None)})  # Local time.
+    lengths, known = None, list(array.coords)
+    if part and base in array.coords and name not in array.coords:
+        array = xr.DataArray(dates := local_dates(array[base].variable, base), {base: dates})
     if part in _WHOLE_DAYS and base in array.dims and array[base].dtype.kind == "M":
         index = array.indexes[base]
-        if index.is_monotonic_increasing and (index[-1] - index[0]).days < len(index) / 4:
+        first, last = index.values[[0, -1]].astype("M8[D]").astype(np.int64).tolist()
+        if index.is_monotonic_increasing and last - first < len(index) / 4:
             days = pd.date_range(index[0].normalize(), index[-1], unit=index.unit)
             starts = np.unique(index.searchsorted(days))
             lengths = np.diff(starts, append=len(index))
@@ -103,5 +105,5 @@ def _look_up(array: xr.DataArray, name: str) -> tuple[xr.DataArray, Array | None
     except (KeyError, AttributeError, TypeError):
         raise ValueError(
             f"by={name!r} is neither a coordinate nor a part of a date such as 'time.season'. "
-            f"The coordinates are {list(array.coords)}."
+            f"The coordinates are {known}."
         ) from None

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from xdiff._paths.stamps import Stamps
+from xdiff._paths.steps import step_range
 from xdiff._types import Array
 
 
@@ -14,8 +15,6 @@ class Ordering:
     """How to rearrange arrays that have time last, worked out from the stamps."""
 
     def __init__(self, stamps: Stamps, coord: xr.Variable) -> None:
-        from xdiff._paths.steps import step_range
-
         numbers = stamps.numbers
         self._coord = coord
         self._index: Any = slice(None)
@@ -48,6 +47,12 @@ class Ordering:
         if isinstance(self._index, slice) or self._index.ndim == 1:
             return array[..., self._index]
         return np.take_along_axis(np.asarray(array), self._index, -1)
+
+    def given_positions(self, row: int, positions: Array) -> Array:
+        """Where in the input the observations at these positions of a row of stamps came from."""
+        if isinstance(self._index, slice):
+            return self._coord.shape[-1] - 1 - positions if self._index.step else positions
+        return self._index.reshape(-1, self._index.shape[-1])[row, positions]
 
     def put_back(self, ordered: Array, shape: tuple[int, ...]) -> Array:
         """The inverse of ``take``, with NaN for the rows that it dropped."""

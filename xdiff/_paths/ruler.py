@@ -5,10 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from xdiff._paths import Paths
+from xdiff._paths.timing import HEAD
 from xdiff._types import Array
-
-#: So many stamps show the usual step.
-_HEAD = 2000
 
 
 @dataclass(frozen=True)
@@ -43,8 +41,8 @@ class Ruler:
 def head_of(paths: Paths) -> Array:
     """The first ticks of the path that has the most of them."""
     if paths.ticks is None:
-        return np.arange(min(paths.values.shape[-1], _HEAD))
-    rows = paths.ticks[..., :_HEAD]
+        return np.arange(min(paths.values.shape[-1], HEAD))
+    rows = paths.ticks[..., :HEAD]
     rows = rows.reshape(-1, rows.shape[-1])
     row = rows[np.isfinite(rows).sum(axis=1).argmax()]
     return row[np.isfinite(row)]

@@ -44,6 +44,9 @@ class Scale:
     origin: float = 0.0
     axis: TimeAxis = field(default_factory=TimeAxis)
 
+    def days_since_monday(self, ticks: Array) -> Array:
+        return (self.weekday or 0.0) + ticks * self.tick
+
 
 @dataclass(frozen=True)
 class Stamps:
@@ -62,7 +65,7 @@ def read_stamps(coord: xr.Variable, name: object) -> Stamps:
     if not holds_dates(coord):
         raise TypeError(
             f"The time coordinate {name!r} holds {coord.values.flat[0]!r}, which cannot be read "
-            "as a time. Convert it, for example with pd.to_datetime, or drop it and give dt=."
+            "as a time. Convert it to dates, or drop it and give dt=."
         )
     index = as_index(coord)
     if index.dtype == object and isinstance(index.dropna()[0], cftime.datetime):
@@ -73,6 +76,29 @@ def read_stamps(coord: xr.Variable, name: object) -> Stamps:
     if stored and coord.encoding.get("dtype") == np.float32 and stamps.scale.dated:
         stamps = replace(stamps, rounding=_stored_rounding(coord, stored) / stamps.scale.tick)
     return stamps
+
+
+def local_dates(coord: xr.Variable, name: object) -> xr.Variable:
+    """Dates of any type in one that has ``.dt``, as the local clock shows them."""
+    if coord.dtype.kind in "iuf":
+        stamps = _from_numbers(coord, name)
+        scale = stamps.scale
+        if scale.axis.calendar is None:
+            return coord
+        places = scale.origin + stamps.numbers * scale.tick
+        dates = np.full(coord.shape, np.nan, object)
+        dates[np.isfinite(places)] = scale.axis.dates(places[np.isfinite(places)])
+        return xr.Variable(coord.dims, dates)
+    index = as_index(coord)
+    if isinstance(index, pd.PeriodIndex):
+        index = index.to_timestamp()
+    elif getattr(index, "tz", None) is not None:
+        index = index.tz_localize(None)
+    elif index.inferred_type == "date":
+        index = pd.to_datetime(index)
+    else:
+        return coord
+    return xr.Variable(coord.dims, index.to_numpy().reshape(coord.shape))
 
 
 def _stored_rounding(coord: xr.Variable, unit: str) -> float:
@@ -86,7 +112,8 @@ def _from_numbers(coord: xr.Variable, name: object) -> Stamps:
     numbers, units = coord.values, str(coord.attrs.get("units", "")).strip()
     if spelling := _spelling_in(units):
         return _from_digits(numbers, spelling, name)
-    if not time_unit_named(units.partition(" ")[0]) and _look_like_dates(numbers):
+    counts = time_unit_named(units) or " since " in units.lower() or _AGE.fullmatch(units)
+    if not counts and _look_like_dates(numbers):
         raise ValueError(
             f"The time coordinate {name!r} holds undecoded dates such as {numbers.flat[0]}. Say "
             "how they are written in its units attribute, such as 'YYYYMM' or 'YYYYMMDD'."
@@ -110,7 +137,7 @@ def _from_numbers(coord: xr.Variable, name: object) -> Stamps:
 def _scale_of_count(units: str, calendar: str) -> Scale:
     """Of numbers in "<unit>" or "<unit> since <origin>". They are dates if the origin is one."""
     counted, *since = re.split(r"\s+since\s+", units, maxsplit=1, flags=re.IGNORECASE)
-    if (unit := time_unit_named(counted)) is None:
+    if (unit := time_unit_named("year" if counted.lower() == "yyyy" else counted)) is None:
         return Scale(unit=counted or "1")
     year = year_length(calendar)
     length = days_in(unit, year)
@@ -198,6 +225,10 @@ def _from_pandas(index: pd.Index, shape: tuple[int, ...]) -> Stamps:
     index = index.to_timestamp() if frequency else index
     if index.dtype.kind == "O":
         index = pd.to_datetime(index, utc=getattr(index[0], "tzinfo", None) is not None)
+    spelling = frequency or index.unit
+    ends = index[[0, -1]].dropna().asi8.astype(float)
+    if index.unit == "ns" and ends.size and np.ptp(ends) >= 2.0**63:
+        index = index.as_unit("us")  # Nanoseconds overflow in a difference of 292 years.
     per_day = ticks_in_day(index.unit)
     numbers, zero = index.asi8.reshape(shape), 0
     first = index[0]
@@ -208,10 +239,10 @@ def _from_pandas(index: pd.Index, shape: tuple[int, ...]) -> Stamps:
         exact = np.abs(numbers) < 2.0**62  # Where the difference fits, take it without rounding.
         numbers[exact] = index.asi8.reshape(shape)[exact] - zero
     if index.dtype.kind == "m" or pd.isna(first):
-        axis = TimeAxis("duration", spelling=index.unit)
+        axis = TimeAxis("duration", spelling=spelling)
         return Stamps(numbers, Scale(1 / per_day, True, "day", origin=zero / per_day, axis=axis))
     form = "period" if frequency else "datetime"
-    axis = TimeAxis(form, "proleptic_gregorian", zone_name(index.tz), frequency or index.unit)
+    axis = TimeAxis(form, "proleptic_gregorian", zone_name(index.tz), spelling)
     # A local day has 23 to 25 hours, and is one day all the same.
     daily = index.tz is not None and abs(index[1:50] - index[:-1][:49]).min() >= pd.Timedelta("23h")
     ahead = first.utcoffset() / pd.Timedelta(days=1) if index.tz is not None else 0.0

@@ -2,47 +2,27 @@
 
 import numpy as np
 
-from xdiff._jit import borrowing, frozen, kernel
 from xdiff._threads import map_threads
 from xdiff._types import Array
 
-_TASK, _RUN = 1 << 19, 2048
+#: Stamps in the least task that pays for a thread, and in a run whose steps stay in the cache.
+_TASK, _RUN = 1 << 20, 1 << 16
 
 
 def step_range(numbers: Array) -> tuple[float, float]:
     """Along the last axis. Both are NaN if a stamp is."""
-    length = numbers.shape[-1]
-    starts = range(0, length - 1, max(_TASK, length // 16))
-    found = np.empty((len(starts), 2))
+    rows = numbers.reshape(-1, numbers.shape[-1]) if numbers.size else np.empty((1, 0))
+    count, length = rows.shape
+    width = min(max(length - 1, 1), _RUN)
+    height = _RUN // width
+    runs = [(i, j) for i in range(0, count, height) for j in range(0, length - 1, width)]
+    found = np.empty((len(runs), 2))
+    tasks = range(0, len(runs), _TASK // _RUN)
 
-    def scan(k: int) -> None:
-        part = frozen(numbers[..., starts[k] : starts[k] + starts.step + 1])
-        _scan(part.reshape(-1, part.shape[-1]), found[k])
+    def scan(first: int) -> None:
+        for k, (i, j) in enumerate(runs[first : first + tasks.step], first):
+            steps = np.diff(rows[i : i + height, j : j + width + 1])
+            found[k] = steps.min(), steps.max()
 
-    map_threads(scan, range(len(starts)))
+    map_threads(scan, tasks)
     return float(found[:, 0].min(initial=np.inf)), float(found[:, 1].max(initial=-np.inf))
-
-
-@kernel
-def _scan(rows: Array, out: Array) -> None:
-    shortest, longest = np.inf, -np.inf
-    for row in rows:
-        for first in range(0, row.size - 1, _RUN):
-            early, late = row[first:], row[first + 1 : first + 1 + _RUN]
-            for i in range(0 if _all_between(early, late, shortest, longest) else late.size):
-                step = late[i] - early[i]
-                if step != step:
-                    out[0] = out[1] = np.nan
-                    return
-                shortest, longest = min(shortest, step), max(longest, step)
-    out[0], out[1] = shortest, longest
-
-
-@borrowing
-def _all_between(early: Array, late: Array, shortest: float, longest: float) -> bool:
-    """Counting vectorises, and a minimum does not."""
-    count = 0.0
-    for i in range(late.size):
-        step = late[i] - early[i]
-        count += 1.0 if (step >= shortest) & (step <= longest) else 0.0
-    return count == late.size

@@ -9,14 +9,25 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from xdiff._paths.markets import open_shares
 from xdiff._paths.stamps import Scale
-from xdiff._paths.units import TIME_UNITS, TRADING_DAYS, days_in, time_unit_named
+from xdiff._paths.units import TIME_UNITS, days_in, time_unit_named
 from xdiff._types import Array
 
 Duration: TypeAlias = float | str | datetime.timedelta | np.timedelta64
 
 #: A market's night closes it for at least this many whole hours.
 NIGHT_HOURS = 4
+#: The same in days, less a few minutes for stamps that are late.
+SHORTEST_NIGHT = (NIGHT_HOURS - 0.1) / 24
+#: Where steps are regular, one this many times the usual lacks a value.
+GAP = 1.5
+#: Steps within this part of the usual one are about equal. February is 10% short.
+ABOUT_EQUAL = 0.1201
+#: The axis' first years show its week: so many hours of them are read.
+_HOURS_READ = 1 << 15
+#: So many stamps show the usual step of an axis.
+HEAD = 2000
 
 
 @dataclass(frozen=True)
@@ -31,6 +42,8 @@ class Timing:
     nightly: bool = False
     #: Whether dates are known to be trading days, however few they are.
     trading: bool = False
+    #: The share of the week that is open, for a market whose series are too short to show it.
+    open_share: float | None = None
 
     def __post_init__(self) -> None:
         unit, scale = self.time_unit, self.scale
@@ -77,12 +90,11 @@ class Timing:
             raise ValueError(f"{name} must be positive, got {value!r}.")
         return number
 
-    def tick_length(self, trading: bool = False) -> float:
-        """One tick in ``unit``, by the calendar or by the market's clock."""
+    def tick_length(self, year: Any = None, week: Any = 7.0) -> Any:
+        """One tick in ``unit``, for a year and a week of so many days (the calendar's)."""
         if not self.scale.timed or self.unit not in TIME_UNITS:
             return self.scale.tick
-        calendar = (TRADING_DAYS, 5.0) if trading else (self.scale.year, 7.0)
-        return self.scale.tick / days_in(self.unit, *calendar)
+        return self.scale.tick / days_in(self.unit, self.scale.year if year is None else year, week)
 
     def survives(self, open_hours: int) -> bool:
         """Whether rates keep their unit if the data turn out to lie in these hours."""
@@ -110,6 +122,23 @@ def open_hours(ticks: Array, scale: Scale) -> int:
     return int((hours > 0) @ (1 << np.arange(24))) if hours.max() >= 4 else 0
 
 
+def _open_share(ticks: Array, scale: Scale) -> float | None:
+    """The open share of the week on an intraday axis, from the stamps on each side of each hour."""
+    if ticks.size < HEAD or scale.weekday is None:
+        return None
+    step = float(np.median(np.diff(ticks[:HEAD]))) * scale.tick
+    if not step < SHORTEST_NIGHT:
+        return None
+    hours = min((ticks[-1].item() - ticks[0].item()) * scale.tick * 24, _HOURS_READ)
+    marks = ticks[0] + (np.arange(1, hours) / 24 / scale.tick).astype(ticks.dtype)
+    after = np.searchsorted(ticks, marks).clip(1, ticks.size - 1)
+    days = scale.days_since_monday(ticks[np.unique([after - 1, after])])
+    start, end = days[:-1], days[1:]
+    shut = np.where(end - start > max(GAP * step, 1.01 / 24), start + step, end)
+    (share,) = open_shares(np.zeros(start.size, int), np.array([start, shut, end]), 1, 24)
+    return None if np.isnan(share) else float(share)
+
+
 def _scalar(value: Any) -> Any:
     return np.asarray(value)[()] if hasattr(value, "shape") else value
 
@@ -131,7 +160,11 @@ def read_timing(
     if ticks is None or scale.weekday is None:
         return timing
     row = ticks[(0,) * (ticks.ndim - 1)]
+    row = row[: np.searchsorted(row, np.nan)] if row.dtype.kind == "f" else row
+    if not row.size:
+        return timing
+    timing = replace(timing, open_share=_open_share(row, scale))
     # Three weeks of stamps, thinned to a few thousand, show every hour that is ever open.
-    row = row[: np.searchsorted(row, row[0] + row.dtype.type(min(21 / scale.tick, 2e18)))]
+    row = row[: np.searchsorted(row, row[0] + row.dtype.type(21 / scale.tick))]
     row = row[:: max(1, row.size // 4000)]
-    return timing.with_hours(open_hours(row[row == row], scale))
+    return timing.with_hours(open_hours(row, scale))
