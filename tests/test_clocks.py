@@ -215,3 +215,10 @@ def test_the_range_of_steps_is_that_of_all_of_them(shape):
     assert step_range(numbers) == (np.diff(numbers).min(), np.diff(numbers).max())
     numbers.flat[-1] = np.nan
     assert np.isnan(step_range(numbers)).all()
+
+
+def test_paths_of_unlike_length_have_months():
+    time = (("path", "obs"), [[0, 40, np.nan], [3, 50, 99]], {"units": "days since 2000-01-01"})
+    data = xr.DataArray(np.ones((2, 3)), {"time": time}, ("path", "obs"))
+    groups = read_paths(data, by="time.month").groups
+    np.testing.assert_array_equal(groups.labels[groups.codes][:, :2], [[1, 2], [1, 2]])

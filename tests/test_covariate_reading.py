@@ -72,7 +72,7 @@ def test_monthly_means_stand_at_midmonth(time, attrs):
 def test_the_hour_is_local():
     time = pd.date_range("2021-03-01", periods=2000, freq="30min", tz="America/New_York")
     hour, turns, _ = read(series(time), "hour")
-    np.testing.assert_allclose(hour.label(turns + 1e-9), time.hour + time.minute / 60, atol=1e-6)
+    np.testing.assert_allclose(hour.label(turns), time.hour + time.minute / 60, atol=1e-6)
     assert hour.number(6) == 0.25
     assert hour.number_at_time("2021-07-01 06:00") % 1 == pytest.approx(0.25)
     assert hour.number_at_time(pd.Timestamp("2021-07-01 10:00Z")) % 1 == pytest.approx(0.25)

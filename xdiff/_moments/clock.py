@@ -23,8 +23,8 @@ _SHORT, _MANY_SHORT = 0.7001, 0.02
 #: So many long spans in a row are a coarser resolution. With 30% of the values absent at random,
 #: that happens once in two million times.
 _RUN = 12
-#: An even axis with fewer holes than two weekends leave has nothing more to show.
-_FEWEST_HOLES = 4
+#: A market is shut for a seventh of the week or more. This leaves room for a sample's error.
+_FEW_HOLES = 0.1
 #: Daily bars on five days a week, give or take holidays and special sessions, have 252 in a year.
 _ORDINARY_WEEK, _SPECIAL_DAYS = 5, 0.3
 #: Daily values on fewer than half of the week's days are a sampling plan, not a market.
@@ -121,8 +121,8 @@ def _rhythms(present: Array, ticks: Array, timing: Timing, wanted: Array) -> Arr
     holes = present[0].size - np.count_nonzero(present, axis=(1, 2))
     whole = np.flatnonzero(wanted & (holes == 0) & (len(ticks) == 1))
     if timing.even:
-        # In a small sample, even a few holes may be most of the steps.
-        unsure = holes >= min(_FEWEST_HOLES, present[0].size / 4)
+        unsure = wanted & (holes > 0)
+        unsure[unsure] = _holes_may_matter(present[unsure])
     else:
         unsure = np.ones(len(present), bool)
         unsure[whole[1:]] = False
@@ -131,6 +131,16 @@ def _rhythms(present: Array, ticks: Array, timing: Timing, wanted: Array) -> Arr
         rhythm[read] = _read_rhythms(present[read], times, timing)
     rhythm[whole] = rhythm[whole[:1]]
     return rhythm
+
+
+def _holes_may_matter(present: Array) -> Array:
+    """On an even axis, whether each series may be a market's or have another step than the axis."""
+    count = np.count_nonzero(present, axis=(1, 2))
+    matter = count < (1 - _FEW_HOLES) * np.prod(present.shape[1:])
+    before_hole = ~np.roll(present, -1, axis=-1)[present]
+    runs = before_hole[: before_hole.size // _RUN * _RUN].reshape(-1, _RUN).all(axis=1)
+    matter[np.searchsorted(count.cumsum(), _RUN * np.flatnonzero(runs), side="right")] = True
+    return matter
 
 
 @dataclass(frozen=True)

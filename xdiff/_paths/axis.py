@@ -23,7 +23,8 @@ _FIRST_GREGORIAN_YEAR = 1583
 #: By 1970 the Julian calendar had fallen this many days behind.
 _JULIAN_LAG = 13
 #: A float holds a date to about a microsecond, so labels are rounded to ten.
-_GRAINS_IN_DAY = 86400 * 10**5
+_GRAINS_IN_SECOND = 10**5
+_GRAINS_IN_DAY = 86400 * _GRAINS_IN_SECOND
 
 
 def year_length(calendar: str | None) -> float:
@@ -140,12 +141,13 @@ class TimeAxis:
 
     def local(self, numbers: Array) -> Array:
         """What the local clock shows, on the fixed axis."""
+        numbers = np.rint(numbers * _GRAINS_IN_DAY)  # So that midnight is not the day before.
         if self.zone in (None, "UTC"):
-            return numbers
-        seconds = np.rint(np.nan_to_num(numbers) * 86400).astype(np.int64)
+            return numbers / _GRAINS_IN_DAY
+        seconds = np.nan_to_num(numbers / _GRAINS_IN_SECOND).astype(np.int64)
         utc = pd.DatetimeIndex(seconds.ravel().view("M8[s]"), tz="UTC")
         shown = utc.tz_convert(self.zone).tz_localize(None).asi8.reshape(seconds.shape)
-        return numbers + (shown - seconds) / 86400
+        return (numbers + (shown - seconds) * _GRAINS_IN_SECOND) / _GRAINS_IN_DAY
 
     def years(self, numbers: Array) -> Array:
         """Years since 1970 by the calendar: whole on each 1 January, and linear in between."""

@@ -93,7 +93,8 @@ class Weekly:
         if is_open.all() or not is_open.any():
             return None
         edges = np.flatnonzero(np.diff(np.r_[False, is_open, False])) * width
-        return cls(step, _monday(calendar) + shift, edges.reshape(-1, 2).tolist(), delay)
+        sessions = tuple(zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True))
+        return cls(step, _monday(calendar) + shift, sessions, delay)
 
     def following(self, starts: Array, leads: Array, calendar: str) -> Array:
         opens, closes = np.array(self.sessions).T

@@ -18,7 +18,7 @@ _SPELLINGS = {7: "%Y%j"} | {n: "%Y%m%d%H%M%S"[: n - 2] for n in range(6, 15, 2)}
 #: Units of an age, such as "years BP", "cal yr B.P.", "ka b2k" or "Myr ago".
 _AGE = re.compile(
     r"(?:(?:cal\w*\.?|14C)[ _]+)?(?P<unit>.*?)[ _(]*(?:cal\.?[ _]*)?"
-    r"(?:B\.?P\b\.?|b2k|before(?![a-z])|ago\b).*",
+    r"(?:(?-i:B\.?P)\b|(?<=[ _])(?:bp|before|ago)(?![a-z])|b2k).*",
     re.IGNORECASE,
 )
 #: 1 January 1970 was a Thursday.
@@ -86,9 +86,8 @@ def local_dates(coord: xr.Variable, name: object) -> xr.Variable:
         if scale.axis.calendar is None:
             return coord
         places = scale.origin + stamps.numbers * scale.tick
-        dates = np.full(coord.shape, np.nan, object)
-        dates[np.isfinite(places)] = scale.axis.dates(places[np.isfinite(places)])
-        return xr.Variable(coord.dims, dates)
+        # An observation without a time is dropped, so any date will do for it.
+        return xr.Variable(coord.dims, scale.axis.dates(np.fmax(places, np.nanmin(places))))
     index = as_index(coord)
     if isinstance(index, pd.PeriodIndex):
         index = index.to_timestamp()
