@@ -39,21 +39,26 @@ class Experiment:
         )
         paths = paths.drop_vars("path").coarsen(path=N + 100).construct(path=("run", "path"))
         self.paths, self.fresh = paths[:, :N], paths[:, N:, :-1]
+        # The tables report the estimate capped at √L (eq. 12), on compact intervals too.
+        self.cap = np.sqrt(np.log(N * n))
+        # For one path, the end of section 5 limits the sizes to √n / log n.
+        self.sizes = [K for K in SIZES if N > 1 or np.sqrt(n) / np.log(n) >= K]
 
     def loss(self, results, states, half):
         """Against σ² on [−half, half], and zero outside."""
         truth = self.sigma(states) ** 2 * (abs(states) <= half)
-        return ((results.predict(states, extrapolate=True).sigma2 - truth) ** 2).mean(
-            ["path", "time"]
-        )
+        estimate = results.predict(states, extrapolate=True).sigma2
+        if results.sigma2.method == "ridge":
+            estimate = estimate.clip(max=self.cap)
+        return ((estimate - truth) ** 2).mean(["path", "time"])
 
     def risk(self, half=np.inf, **options):
         results = xdiff.fit(self.paths, **{"method": RIDGE} | options)
         return float(self.loss(results, self.fresh, half).mean())
 
-    def oracle(self, half=np.inf, sizes=SIZES, **options):
+    def oracle(self, half=np.inf, sizes=None, **options):
         """The risk of the size that is best on the sample itself (on its first 100 paths)."""
-        fits = [xdiff.fit(self.paths, method=RIDGE, K=K, **options) for K in sizes]
+        fits = [xdiff.fit(self.paths, method=RIDGE, K=K, **options) for K in sizes or self.sizes]
         seen, fresh = (
             xr.concat([self.loss(results, states, half) for results in fits], "K")
             for states in (self.paths[:, :100, :-1], self.fresh)

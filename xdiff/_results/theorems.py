@@ -43,7 +43,7 @@ def _dimension(basis: Basis, sizes: Array) -> Array:
 
 
 def _diagnostics_pass(records: Array, *excused: str) -> Array:
-    return records["passed"][:, [name not in excused for name in TESTS]].all(1)
+    return np.asarray(records["passed"][:, [name not in excused for name in TESTS]].all(1))
 
 
 def _is_spline(basis: Basis) -> bool:
@@ -119,7 +119,8 @@ def _theorem_3_2(fit: _RidgeFit) -> Theorem:
         f"m^{power} / n": ("C", m**power / n),
         f"m^(2γ+1) Δ^(γ/2) log n, at γ = {gamma:.3g}": ("C", remainder),
     }
-    conditions = fit.compact() | {
+    conditions: Conditions = {
+        **fit.compact(),
         "the basis is one of the paper's": in_corollary or type(basis) in (Legendre, Piecewise),
         "L = log n": np.isclose(fit.L, np.log(n)),
         "for the rate, the basis is B-splines or Fourier": in_corollary,
