@@ -44,8 +44,6 @@ def test_state_dependent_jumps_and_their_simulation():
     assert error(results.sigma2.jump_variance, (0.6 + 0.24 * np.tanh(x)) ** 2) < 0.2
     again = results.simulate(200, 1000, x0=0, rng=1)
     assert xdiff.fit(again).jumps.rate == pytest.approx(1, rel=0.2)
-    with pytest.raises(ValueError, match="has jumps"):
-        results.stationary_density()
 
 
 @pytest.mark.parametrize("tick", [False, True])

@@ -1,45 +1,77 @@
-"""A fitted model on a grid of states, ready for simulation and for integrals."""
+"""A fitted model on a grid of states: where it lives, its curves, and draws of them."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from xdiff._methods.design import spaced
 from xdiff._methods.records import BINS, interpolate
-from xdiff._results.curves import below
 from xdiff._results.estimates import curve_of
-from xdiff._results.model import Model
+from xdiff._results.model import Model, in_threads, succeeded
+from xdiff._results.tables import joint_covariance, square_root
+from xdiff._results.walls import approach, find_walls
 from xdiff._types import Array
 
-_INNER, _OUTER = 12 * BINS, 48
+#: Draws of the posterior. Four of them lie beyond each limit of a 95% band.
+DRAWS = 160
+#: A draw of σ² stays within this many e-folds of the estimate, where its error is not small.
+_WIDEST_DRAW = 1.5
+
+#: Intervals of the coarsest grid, over the data and on each side of them.
+INNER, OUTER = 2 * BINS, BINS // 2
+#: The grid reaches this many times the width of the last _END_BINS bins beyond the data, in
+#: steps that grow geometrically, by _GROWTH in all.
+_REACH, _END_BINS, _GROWTH = 20, 3, 80
+#: How many times finer the grid is for simulation, and for the integrals of a long record, whose
+#: bands are narrow enough to show the coarsest grid's error of about 0.3%.
+_FINE, _LONG_RECORD = 4, 10_000
 
 
 class Domain(NamedTuple):
     #: States, as (fit, point): close over the data, then ever wider apart beyond them.
     x: Array
-    #: Whether σ² vanishes at the lower and at the upper end of the data, so that it is a wall.
+    #: The states below and above the data at which σ² vanishes, as (fit, 2); ∓∞ if it does not.
     walls: Array
 
 
 def domain(model: Model, records: Array) -> Domain:
+    return Domain(mesh(records, _FINE), find_walls(model, records).place)
+
+
+def fineness(records: Array) -> Array:
+    """How many times finer than the coarsest a grid each fit deserves."""
+    return np.where(records["nobs"] < _LONG_RECORD, 1, _FINE)
+
+
+def inner_mesh(records: Array, fine: int) -> Array:
+    """States over the data, as (fit, point).
+
+    A bin gets points as the root of its width: even steps would starve the bulk of a long-tailed
+    law, and quantiles its tails and barriers.
+    """
     edges = records["bin_edges"]
-    width = edges[:, [3, -1]] - edges[:, [0, -4]]
-    beyond = np.expm1(np.linspace(0, np.log(21), _OUTER + 1)[1:])
-    x = np.c_[
+    running = np.insert(np.sqrt(np.diff(edges)).cumsum(1), 0, 0, axis=1)
+    return interpolate(np.linspace(0, 1, fine * INNER + 1), running / running[:, -1:], edges)
+
+
+def mesh(records: Array, fine: int) -> Array:
+    """States over the data and beyond them, as (fit, point)."""
+    edges = records["bin_edges"]
+    width = edges[:, [_END_BINS, -1]] - edges[:, [0, -1 - _END_BINS]]
+    beyond = _REACH * (np.geomspace(1, _GROWTH, fine * OUTER + 1)[1:] - 1) / (_GROWTH - 1)
+    return np.c_[
         edges[:, :1] - width[:, :1] * beyond[::-1],
-        spaced(edges, _INNER),
+        inner_mesh(records, fine),
         edges[:, -1:] + width[:, 1:] * beyond,
     ]
-    walls = np.zeros((len(records), 2), bool)
-    if "sigma2" in model.method.curves:
-        # At a wall, σ² would reach zero within a small part of the bulk's distance from it.
-        running = below(records)
-        middle = np.take_along_axis(
-            edges, np.argmax(running >= running[:, -1:] / 2, axis=1)[:, None], 1
-        )
-        values = curve_of(model, "sigma2").evaluate(records, np.c_[edges[:, [0, -1]], middle])[0]
-        walls = values[:, :2] < 0.12 * values[:, 2:]
-    return Domain(x, walls)
+
+
+def narrowed(x: Array, ends: Array) -> Array:
+    """As many states as x (fit, point), spaced as they are, but within the ``ends`` (fit, 2)."""
+    index = np.arange(x.shape[1], dtype=float)
+    first, last = interpolate(ends, x, index).T
+    return interpolate(np.linspace(first, last, index.size, axis=1), index, x)
 
 
 def coefficients(model: Model, records: Array, x: Array) -> tuple[Array, Array]:
@@ -57,4 +89,57 @@ def coefficients(model: Model, records: Array, x: Array) -> tuple[Array, Array]:
         )
         s = interpolate(x, (records["bin_edges"][:, 1:] + records["bin_edges"][:, :-1]) / 2, smooth)
     b = curve_of(model, "drift").evaluate(records, x)[0] if "drift" in curves else np.zeros(x.shape)
+    approach(find_walls(model, records), x, s[..., None], b[..., None])
     return np.maximum(s, 1e-9 * s.max(1, keepdims=True)), b
+
+
+@cache
+def _normals(size: int) -> Array:
+    """(size, 1 + DRAWS): zeros, then opposite pairs, with the identity as their covariance if
+    there are enough of them."""
+    half = np.random.default_rng(0).standard_normal((size, DRAWS // 2))
+    u, _, v = np.linalg.svd(half, full_matrices=False)
+    half = u @ v * np.sqrt(max(half.shape))
+    return np.c_[np.zeros(size), half, -half]
+
+
+def draws(model: Model, records: Array, x: Array, names: tuple[str, ...]) -> list[Array]:
+    """Seeded joint draws of the named curves at states (fit, point), as (fit, point, 1 + DRAWS).
+
+    Draw 0 is the estimate, and σ² is positive. A fit's draws do not depend on the other fits.
+    Nothing that a fit implies reads the uncertainty in any other way. The records are one batch
+    of `in_batches`, so their sizes agree.
+    """
+    found = {name: curve_of(model, name).rows(records, x)[:2] for name in names}
+    terms = {name: rows.shape[-1] for name, (rows, _) in found.items()}
+    errors = square_root(joint_covariance(records, terms))[0] @ _normals(sum(terms.values()))
+    curves = []
+    for name, (rows, value) in found.items():
+        own, errors = np.split(errors, [terms[name]], axis=1)
+        if name == "sigma2":
+            value = np.maximum(value, 1e-6 * value.max(1, keepdims=True))
+            curve = (rows / value[..., None]) @ own
+            np.exp(curve.clip(-_WIDEST_DRAW, _WIDEST_DRAW, out=curve), out=curve)
+            curve *= value[..., None]
+        else:
+            curve = rows @ own
+            curve += value[..., None]
+        curves.append(curve)
+    return curves
+
+
+def in_batches(model: Model, work: Callable[[Array, Array, int], None]) -> None:
+    """Call ``work(flat indices, records, fineness)`` on batches of like fits that succeeded."""
+    flat = model.flat
+    fits = np.flatnonzero(succeeded(flat))
+    sizes = [flat[f"{name}_K_hat"] for name in model.method.curves]
+    kinds, kind = np.unique(
+        np.stack([fineness(flat), *sizes], 1)[fits], axis=0, return_inverse=True
+    )
+    for k, fine in enumerate(kinds[:, 0].tolist()):
+        alike = fits[kind.ravel() == k]
+
+        def batch(part: slice, alike: Array = alike, fine: int = fine) -> None:
+            work(alike[part], flat[alike[part]], fine)
+
+        in_threads(batch, alike.size, fine * INNER * DRAWS)

@@ -1,197 +1,227 @@
-"""What a fit implies: its stationary density, potential, fixed points and exit times.
+"""What a fit implies: its stationary density, potential and exit times.
 
 Each is computed for the estimate and for a fixed set of draws from its posterior, whose
-quantiles are the bands.
+quantiles are the bands. Curves are (fit, point, draw), with the estimate as draw 0.
 """
 
 import math
 from collections.abc import Callable
-from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from xdiff._paths.units import level_units
-from xdiff._results.dynamics import domain
-from xdiff._results.estimates import curve_of, own_range, report_axis, states_of, within
-from xdiff._results.model import Model, in_threads
-from xdiff._results.tables import joint_covariance, square_root
-from xdiff._types import Array
+from xdiff._methods.records import interpolate
+from xdiff._results import markov
+from xdiff._results.curves import jump_variance
+from xdiff._results.dynamics import DRAWS, draws, fineness, in_batches, mesh, narrowed
+from xdiff._results.estimates import own_range, report_axis, states_of, within
+from xdiff._results.model import Model
+from xdiff._results.pull import bin_centres, pull_of, weaken
+from xdiff._results.walls import Walls, approach, find_walls
+from xdiff._types import Array, Record
 
-_DRAWS = 240
-#: The share of the draws that must pull back at an end for the process to count as confined.
-_CONFINED = 0.95
+#: The probability beyond each limit of a band.
+_TAIL = 0.025
+#: A stationary density needs "nothing brings paths back" rejected at this level, on both sides.
+_CONFINED = 0.05
+#: Where there are no data, a draw pulls back with at least this share of the estimate's pull.
+_LEAST_PULL = 0.25
+#: The relative variance of a normal jump's square, plus one for the Poisson count of the jumps.
+_JUMP_KURTOSIS = 3
 _EXIT_POINTS = 201
 
 
-@cache
-def _normals(size: int) -> Array:
-    """Row 0 is the estimate itself; the draws come in opposite pairs."""
-    half = np.random.default_rng(0).standard_normal((size, _DRAWS // 2)).T
-    return np.r_[np.zeros((1, size)), half, -half]
+class _Process(NamedTuple):
+    """A batch of fits on their grids."""
+
+    #: As (fit, point).
+    x: Array
+    #: σ² plus the variance of the jumps, and b, as (fit, point, draw).
+    variance: Array
+    drift: Array
+    #: The estimate of σ² alone, as (fit, point).
+    sigma2: Array
+    #: The p-value of "nothing brings paths back" from below and from above, as (fit, 2).
+    pvalue: Array
+    #: Whether the estimate itself lets paths drift away there.
+    escapes: Array
 
 
-def _draws(model: Model, record: Array, x: Array, names: tuple[str, ...]) -> list[Array]:
-    """The named curves at x, as (draw, point)."""
-    found = [curve_of(model, name).rows(record, x[None]) for name in names]
-    terms = {name: rows.shape[-1] for name, (rows, _, _) in zip(names, found, strict=True)}
-    errors = _normals(sum(terms.values())) @ square_root(joint_covariance(record, terms))[0][0].T
-    curves = []
-    for name, (rows, (value,), _), error in zip(
-        names, found, np.split(errors, np.cumsum(list(terms.values()))[:-1], 1), strict=True
-    ):
-        change = error @ rows[0].T
-        if name == "sigma2":
-            value = np.maximum(value, 1e-6 * value.max())
-            curves.append(value * np.exp(np.clip(change / value, -1.5, 1.5)))
-        else:
-            curves.append(value + change)
-    return curves
+def _jumping(records: Array) -> Array:
+    """The indices of the fits that have jumps."""
+    has_jumps = "jump_rate" in (records.dtype.names or ())
+    return np.flatnonzero(records["jump_rate"] > 0 if has_jumps else [])
 
 
-def _integral(values: Array, x: Array) -> Array:
-    """From the first point to each, by trapezoids."""
-    out = np.zeros(values.shape)
-    np.cumsum((values[:, 1:] + values[:, :-1]) * (np.abs(np.diff(x)) / 2), axis=1, out=out[:, 1:])
-    return out
+def _process(model: Model, records: Array, x: Array, walls: Walls, exits: Array) -> _Process:
+    """Draws on the grid x, of which the ends that are not ``exits`` (fit, 2) are open."""
+    s, b = draws(model, records, np.c_[x, bin_centres(records)], ("sigma2", "drift"))
+    size, edges = x.shape[1], records["bin_edges"]
+    pull, s, b = pull_of(records, b[:, size:]), s[:, :size].copy(), b[:, :size].copy()
+    weaken(records, pull, x, b)
+    approach(walls, x, s, b)
+    beyond = [x < edges[:, :1], x > edges[:, -1:]]
+    for side, inward in enumerate((1, -1)):
+        where = np.nonzero(beyond[side] & ~exits[:, side, None])
+        back = inward * b[where]
+        least = np.where(back[:, :1] > 0, _LEAST_PULL * back[:, :1], -np.inf)
+        b[where] = inward * np.maximum(back, least)
+    escapes = (b[:, [0, -1], 0] * [1, -1] <= 0) & ~exits
+
+    sigma2 = s[..., 0].copy()
+    if (some := _jumping(records)).size:
+        count = (records["jump_rate"] * records["nobs"] * records["dt"])[some, None, None]
+        normals = np.r_[0, np.random.default_rng(1).standard_normal(DRAWS)]
+        factor = np.exp(normals * np.sqrt(_JUMP_KURTOSIS / np.maximum(count, 1)))
+        s[some] += jump_variance(records[some], x[some])[..., None] * factor
+    return _Process(x, s, b, sigma2, np.where(escapes, 1.0, pull.pvalue), escapes)
 
 
-def _banded(draws: Array) -> Array:
-    ordered = np.sort(draws[1:].T)
-    tail = round(0.025 * _DRAWS) - 1
-    return np.array(
-        [draws[0], np.fmin(ordered[:, tail], draws[0]), np.fmax(ordered[:, -1 - tail], draws[0])]
+def _jump_rates(record: Record, process: _Process, k: int) -> Array:
+    """The Markov chain of the estimate of fit k, with the jumps that `simulate` gives it."""
+    x, rate = process.x[k], record["jump_rate"]
+    size = np.sqrt(np.maximum(process.variance[k, :, 0] - process.sigma2[k], 0) / rate)
+    skew = np.clip(record["jump_size_mean"] / record["jump_size_std"], -1, 1)
+    return markov.jump_rates(
+        x, process.sigma2[k], process.drift[k, :, 0], rate, skew * size, size * np.sqrt(1 - skew**2)
     )
 
 
-def _resample(draws: Array, x: Array, states: Array) -> Array:
-    place = np.interp(states, x, np.arange(x.size))
-    left = np.minimum(place.astype(int), x.size - 2)
-    return draws[:, left] + (place - left) * (draws[:, left + 1] - draws[:, left])
+def _banded(curves: Array) -> Array:
+    """(value / lower / upper, fit, point). The draws are sorted in place."""
+    value, ordered, tail = curves[..., 0], curves[..., 1:], round(_TAIL * DRAWS) - 1
+    ordered.sort()
+    return np.array(
+        [value, np.fmin(ordered[..., tail], value), np.fmax(ordered[..., -1 - tail], value)]
+    )
 
 
-def _each(model: Model, points: int, compute: Callable[[Array], Array]) -> Array:
-    """(value / lower / upper, fit, point). A cell without an answer is NaN; one fit raises."""
-    out, fits = np.full((3, model.flat.size, points), np.nan), list(model.fitted())
-    refusals: list[_NoAnswerError] = []
+def _recentred(band: Array, value: Array) -> Array:
+    """The band of a diffusion, moved by a factor to the value with jumps.
 
-    def work(part: slice) -> None:
-        for index, record in fits[part]:
-            try:
-                out[:, index] = compute(record)
-            except _NoAnswerError as refusal:
-                refusals[:] = [refusal]
+    A chain with jumps costs a hundred times one without, so it is solved for the estimate only.
+    Its relative error is taken from the diffusion with the same variance.
+    """
+    with np.errstate(all="ignore"):
+        moved = band * (value / band[0])
+    return np.where(
+        np.isnan(moved), [value, np.fmin(band[1], value), np.fmax(band[2], value)], moved
+    )
 
-    in_threads(work, len(fits), 20_000)
-    if refusals and np.isnan(out).all():
-        raise ValueError(*refusals[0].args)
+
+def _each(
+    model: Model, points: int, compute: Callable[[Array, int], tuple[Array, str | None]]
+) -> Array:
+    """(value / lower / upper, fit, point), from ``compute(records, fineness)`` on each batch.
+
+    That gives NaN for a fit without an answer, and a reason. If no fit has one, this raises it.
+    """
+    out, reasons = np.full((3, model.flat.size, points), np.nan), {}
+
+    def work(fits: Array, records: Array, fine: int) -> None:
+        out[:, fits], reason = compute(records, fine)
+        if reason:
+            reasons[fits[0]] = reason
+
+    in_batches(model, work)
+    if reasons and np.isnan(out).all():
+        raise ValueError(reasons[min(reasons)])
     return out
-
-
-class _NoAnswerError(ValueError):
-    """The quantity does not exist for this fit."""
 
 
 def _labelled(
-    model: Model, out: Array, name: str, axis: tuple[str, dict[str, Any]], **attrs: str
+    model: Model, out: Array, name: str, axis: tuple[str, dict[str, Any]], units: str
 ) -> xr.DataArray:
     dim, coords = axis
     bounds = {
-        key: model.variable(
-            out[k], dim, long_name=f"{key} 95% pointwise bound", units=attrs["units"]
-        )
+        key: model.variable(out[k], dim, long_name=f"{key} 95% pointwise bound", units=units)
         for k, key in ((1, "lower"), (2, "upper"))
     }
-    return model.array(model.variable(out[0], dim, **attrs), name, **coords, **bounds)
+    value = model.variable(out[0], dim, long_name=name.replace("_", " "), units=units)
+    return model.array(value, name, **coords, **bounds)
 
 
-def _on_report(model: Model, compute: Callable[[Array], tuple[Array, Array]]) -> Array:
-    def banded(record: Array) -> Array:
-        states = states_of(record, model.x)
-        inside = within(own_range(record, bool(model.dims)), states)
-        return np.where(inside, _banded(_resample(*compute(record), states[0])), np.nan)
+def _on_report(
+    model: Model, compute: Callable[[Array, int], tuple[Array, Array, str | None]]
+) -> Array:
+    """As `_each`, for a band that ``compute`` gives with its own states."""
 
-    return _each(model, states_of(model.flat[:1], model.x).shape[1], banded)
+    def resampled(records: Array, fine: int) -> tuple[Array, str | None]:
+        band, x, reason = compute(records, fine)
+        states = states_of(records, model.x)
+        inside = within(own_range(records, bool(model.dims)), states)
+        return np.where(inside, interpolate(states, x, band), np.nan), reason
 
-
-def _refuse_jumps(record: Array, what: str) -> None:
-    if "jump_rate" in (record.dtype.names or ()) and record["jump_rate"][0] > 0:
-        raise _NoAnswerError(
-            f"The fit has jumps, and the formula for the {what} holds only without them. Estimate "
-            "it from simulate(), or fit with jumps=False to treat them as diffusion."
-        )
+    return _each(model, states_of(model.flat[:1], model.x).shape[1], resampled)
 
 
-def _reachable(model: Model, record: Array) -> Array:
-    """The states of ``domain`` on this side of its walls."""
-    (x,), (walls,) = domain(model, record)
-    low, high = np.where(walls, record["bin_edges"][0, [0, -1]], [-np.inf, np.inf])
-    return x[(x >= low) & (x <= high)]
-
-
-def _confined(model: Model, record: Array, side: int) -> bool:
-    """Whether the drift surely points back at one end of the data, or just inside it."""
-    edges = record["bin_edges"][0]
-    (b,) = _draws(model, record, edges[:5] if side < 0 else edges[-5:], ("drift",))
-    return bool(
-        np.mean(side * b < 0, axis=0).max() >= _CONFINED
-        and np.all(side * b[0, [0, -1][side > 0]] < 0)
+def _density(model: Model, records: Array, fine: int) -> tuple[Array, Array, str | None]:
+    """The band of the stationary density, its states, and why a fit has none."""
+    walls = find_walls(model, records)
+    x = narrowed(mesh(records, fine), walls.place)
+    process = _process(model, records, x, walls, np.zeros((len(x), 2), bool))
+    band = _banded(markov.diffusion_density(x, process.variance, process.drift))
+    for k in _jumping(records):
+        value = markov.chain_density(x[k], _jump_rates(records[k], process, k))
+        band[:, k] = _recentred(band[:, k], value)
+    loose = process.pvalue > _CONFINED
+    band[:, loose.any(1)] = np.nan
+    sides = " and ".join(np.array(["low", "high"])[loose[0]])
+    reason = (
+        f"The fit has no stationary density: its drift does not pull back from {sides} states "
+        "more clearly than that of a random walk seems to. Fit anomalies or returns, or longer "
+        "paths."
     )
+    return band, x, reason if sides else None
 
 
 def density_of(model: Model, record: Array) -> tuple[Array, Array]:
-    """The stationary density of each draw, and the states at which it is given."""
+    """One fit's stationary density as (value / lower / upper, point), and its states."""
     model.require("sigma2", "drift", purpose="stationary_density()")
-    _refuse_jumps(record, "stationary density")
-    if loose := [
-        name for side, name in ((-1, "low"), (1, "high")) if not _confined(model, record, side)
-    ]:
-        raise _NoAnswerError(
-            "The fit has no stationary density: its drift does not clearly pull back from "
-            f"{' and '.join(loose)} states. Fit anomalies or returns, or longer paths."
-        )
-    x = _reachable(model, record)
-    s, b = _draws(model, record, x, ("sigma2", "drift"))
-    logged = _integral(2 * b / s, x) - np.log(s)
-    # A draw may turn outward where there are no data; the density does not rise again there.
-    low, high = np.searchsorted(x, record["bin_edges"][0, [0, -1]])
-    logged[:, high:] = np.minimum.accumulate(logged[:, high:], axis=1)
-    logged[:, low::-1] = np.minimum.accumulate(logged[:, low::-1], axis=1)
-    density = np.exp(logged - logged.max(1, keepdims=True))
-    return density / _integral(density, x)[:, -1:], x
+    band, x, reason = _density(model, record, int(fineness(record)[0]))
+    if reason:
+        raise ValueError(reason)
+    return band[:, 0], x[0]
 
 
 def stationary_density(model: Model) -> xr.DataArray:
-    return _labelled(
-        model,
-        _on_report(model, partial(density_of, model)),
-        "stationary_density",
-        report_axis(model),
-        long_name="stationary density",
-        units=model.units(-1, 0),
-    )
+    model.require("sigma2", "drift", purpose="stationary_density()")
+    out = _on_report(model, lambda records, fine: _density(model, records, fine))
+    return _labelled(model, out, "stationary_density", report_axis(model), model.units(-1, 0))
 
 
 def potential(model: Model) -> xr.DataArray:
     model.require("drift", purpose="potential()")
 
-    def compute(record: Array) -> tuple[Array, Array]:
-        x = domain(model, record).x[0]
-        heights = -_integral(_draws(model, record, x, ("drift",))[0], x)
-        lowest = np.argmin(
-            np.where(within(own_range(record, True), x[None])[0], heights[0], np.inf)
-        )
-        return heights - heights[:, lowest, None], x
+    def compute(records: Array, fine: int) -> tuple[Array, Array, None]:
+        x = mesh(records, fine)
+        (b,) = draws(model, records, x, ("drift",))
+        heights = np.zeros(b.shape)
+        np.cumsum((b[:, 1:] + b[:, :-1]) * (-np.diff(x) / 2)[..., None], 1, out=heights[:, 1:])
+        lowest = np.where(within(own_range(records, True), x), heights[..., 0], np.inf).argmin(1)
+        return _banded(heights - heights[np.arange(len(x)), lowest, None]), x, None
 
-    return _labelled(
-        model,
-        _on_report(model, compute),
-        "potential",
-        report_axis(model),
-        long_name="potential",
-        units=model.units(2, -1),
-    )
+    out = _on_report(model, compute)
+    return _labelled(model, out, "potential", report_axis(model), model.units(2, -1))
+
+
+def _exit_time(
+    model: Model, records: Array, fine: int, ends: Array, exits: Array, states: Array
+) -> Array:
+    """The band of the time to leave through the ``ends`` (fit, 2) that are ``exits``."""
+    x = narrowed(mesh(records, fine), ends)
+    process = _process(model, records, x, find_walls(model, records), exits)
+    band = _banded(markov.diffusion_exit_time(x, process.variance, process.drift, exits))
+    for k in _jumping(records):
+        value = markov.chain_exit_time(_jump_rates(records[k], process, k), exits[k])
+        band[:, k] = _recentred(band[:, k], value)
+    band = interpolate(states, x, band)
+    # On an open side the grid ends and the process does not. It may never come back.
+    unbounded = ((process.pvalue > _TAIL) & ~exits).any(1, keepdims=True)
+    band[2, unbounded & (band[2] > 0)] = np.inf
+    band[0, process.escapes.any(1, keepdims=True) & (band[0] > 0)] = np.inf
+    return np.where(within(ends, states[None]), band, np.nan)
 
 
 def mean_exit_time(model: Model, a: float | None, b: float | None) -> xr.DataArray:
@@ -202,128 +232,31 @@ def mean_exit_time(model: Model, a: float | None, b: float | None) -> xr.DataArr
             f"mean_exit_time needs a < b, at least one of them finite; got {a!r} and {b!r}."
         )
     ranges = model.flat["data_range"]
-    ends = (
+    states = np.linspace(
         low if math.isfinite(low) else min(np.nanmin(ranges), np.nextafter(high, -np.inf)),
         high if math.isfinite(high) else np.nanmax(ranges),
+        _EXIT_POINTS,
     )
-    states = np.linspace(*ends, _EXIT_POINTS)
 
-    def compute(record: Array) -> Array:
-        _refuse_jumps(record, "exit time")
-        reachable = _reachable(model, record)
-        start, stop = max(low, reachable[0]), min(high, reachable[-1])
-        # An end that paths cannot reach is no exit.
-        exits = (start == low, stop == high)
-        first, last = record["data_range"][0]
-        if not any(exits) or stop <= first or start >= last:
-            raise _NoAnswerError(
-                f"The interval ({a}, {b}) has no end that the fit can speak for: its data span "
-                f"({first:.4g}, {last:.4g})."
+    def compute(records: Array, fine: int) -> tuple[Array, str | None]:
+        wall, data = find_walls(model, records).place, records["data_range"]
+        reach = mesh(records, 1)[:, [0, -1]].clip(wall[:, :1], wall[:, 1:])
+        ends = np.clip([low, high], reach[:, :1], reach[:, 1:])
+        # An end that paths cannot reach is no exit. They reach a wall only if the data did.
+        exits = (ends == [low, high]) & ((ends != wall) | within(data, ends))
+        known = exits.any(1) & (ends[:, 1] > data[:, 0]) & (ends[:, 0] < data[:, 1])
+        band = np.full((3, len(records), states.size), np.nan)
+        if known.any():
+            band[:, known] = _exit_time(
+                model, records[known], fine, ends[known], exits[known], states
             )
-        if not all(
-            exit or _confined(model, record, side)
-            for exit, side in zip(exits, (-1, 1), strict=True)
-        ):
-            raise _NoAnswerError(
-                "The drift does not clearly pull back on the open side, so the mean exit time may "
-                "be infinite. Give finite a and b near the data."
-            )
-        x = np.unique(
-            np.r_[
-                np.linspace(start, stop, 2 * _EXIT_POINTS - 1),
-                reachable[(reachable > start) & (reachable < stop)],
-            ]
+        reason = (
+            f"The interval ({a}, {b}) has no end that the fit can speak for: its data span "
+            f"({data[0, 0]:.4g}, {data[0, 1]:.4g})."
         )
-        s, drift = _draws(model, record, x, ("sigma2", "drift"))
-        times = _resample(_exit_times(x, s, drift, exits, (first, last)), x, states)
-        return np.where((states >= start) & (states <= stop), _banded(times), np.nan)
+        return band, None if known[0] else reason
 
     dim = model.about.state_dim
     axis = (dim, {dim: xr.Variable(dim, states, model.state_attrs())})
-    return _labelled(
-        model,
-        _each(model, states.size, compute),
-        "mean_exit_time",
-        axis,
-        long_name="mean exit time",
-        units=model.units(0, 1),
-    )
-
-
-def _exit_times(
-    x: Array, s: Array, b: Array, exits: tuple[bool, bool], data: tuple[float, float]
-) -> Array:
-    """The solution of b T' + s T'' / 2 = −1, by its Green's function."""
-    if not exits[1]:
-        return _exit_times(-x[::-1], s[:, ::-1], -b[:, ::-1], exits[::-1], (-data[1], -data[0]))[
-            :, ::-1
-        ]
-    if not exits[0]:  # No draw may leak away where there are no data.
-        b = np.where(x < data[0], np.maximum(b, b[0] / 4), b)
-    exponent = _integral(2 * b / s, x)
-    exponent = np.maximum(exponent - exponent.max(1, keepdims=True), -300)
-    scale, speed = np.exp(-exponent), 2 * np.exp(exponent) / s
-
-    def from_right(values: Array) -> Array:
-        return _integral(values[:, ::-1], x[::-1])[:, ::-1]
-
-    if not exits[0]:
-        return from_right(scale * _integral(speed, x))
-    left, right = _integral(scale, x), from_right(scale)
-    return (right * _integral(left * speed, x) + left * from_right(right * speed)) / left[:, -1:]
-
-
-def fixed_points(model: Model) -> xr.Dataset:
-    model.require("drift", purpose="fixed_points()")
-    fits, found = list(model.fitted()), {}
-
-    def work(part: slice) -> None:
-        for index, record in fits[part]:
-            x = domain(model, record).x[0]
-            x = x[within(own_range(record, True), x[None])[0]]
-            found[index] = _zeros(x, _draws(model, record, x, ("drift",))[0])
-
-    in_threads(work, len(fits), 20_000)
-    table = np.full((model.flat.size, max(map(len, found.values())), 8), np.nan)
-    for index, rows in found.items():
-        table[index, : len(rows)] = rows
-    state, time = level_units(model.about.units), model.units(0, 1)
-    names = (
-        model.about.state_dim,
-        "lower",
-        "upper",
-        "relaxation_time",
-        "relaxation_time_lower",
-        "relaxation_time_upper",
-    )
-    variables = {
-        name: model.variable(table[..., k], "point", units=state if k < 3 else time)
-        for k, name in enumerate(names)
-    }
-    variables["stable"] = model.variable(table[..., 6] < 0, "point")
-    variables["probability"] = model.variable(
-        table[..., 7], "point", long_name="share of the posterior that has this point"
-    )
-    return model.dataset(variables)
-
-
-def _zeros(x: Array, b: Array) -> Array:
-    """Per zero of the first draw: place and relaxation time with bands, slope, and chance."""
-    draw, i = np.nonzero((b[:, :-1] > 0) != (b[:, 1:] > 0))
-    slope = (b[draw, i + 1] - b[draw, i]) / (x[i + 1] - x[i])
-    place = x[i] - b[draw, i] / slope
-    own = np.flatnonzero(draw == 0)
-    fences = np.r_[-np.inf, place[own], np.inf]
-    rows = np.empty((own.size, 8))
-    for k, j in enumerate(own):
-        # In each draw, the nearest zero of the same kind between this one's neighbours.
-        alike = np.flatnonzero(
-            (slope * slope[j] > 0) & (place > fences[k]) & (place < fences[k + 2])
-        )
-        alike = alike[np.argsort(np.abs(place[alike] - place[j]))]
-        alike = alike[np.unique(draw[alike], return_index=True)[1]]
-        time = 1 / np.abs(slope)
-        rows[k, :3] = place[j], *np.quantile(place[alike], [0.025, 0.975])
-        rows[k, 3:6] = time[j], *np.quantile(time[alike], [0.025, 0.975])
-        rows[k, 6:] = slope[j], alike.size / len(b)
-    return rows
+    out = _each(model, states.size, compute)
+    return _labelled(model, out, "mean_exit_time", axis, model.units(0, 1))

@@ -12,7 +12,7 @@ import xarray as xr
 
 from xdiff._paths.timing import Duration
 from xdiff._paths.units import difference_attrs
-from xdiff._results import estimates, files, implied, tables
+from xdiff._results import estimates, files, implied, tables, wells
 from xdiff._results.model import Model, not_estimated, succeeded
 from xdiff._types import Seed
 
@@ -220,8 +220,8 @@ class DiffusionResults:
     def stationary_density(self) -> xr.DataArray:
         """The long-run density over ``x``, with ``lower`` and ``upper``.
 
-        If the drift does not confine the process, or the fit has jumps, this is a ValueError that
-        says so; on a grid such cells are NaN.
+        If the record cannot exclude a random walk, or the drift does not confine the process, this
+        is a ValueError that says so; on a grid such cells are NaN.
         """
         return implied.stationary_density(self._model)
 
@@ -232,16 +232,16 @@ class DiffusionResults:
     def fixed_points(self) -> xr.Dataset:
         """The zeros of b over ``point``: ``x``, ``stable``, ``relaxation_time`` 1 / |b'|, bands.
 
-        ``probability`` is the share of the posterior that has the point. Cells with fewer points
-        than others are padded with NaN.
+        The band of the relaxation time is open above if a random walk cannot be excluded.
+        ``probability`` is that the point exists. Cells with fewer points are padded with NaN.
         """
-        return implied.fixed_points(self._model)
+        return wells.fixed_points(self._model)
 
     def mean_exit_time(self, a: float | None, b: float | None) -> xr.DataArray:
         """The mean time to leave (a, b) from each ``x``, with ``lower`` and ``upper``.
 
-        Give None or an infinity for one end to get the time to reach the other. A fit with jumps
-        is refused, as for `stationary_density`.
+        Give None or an infinity for one end to get the time to reach the other. ``upper`` is then
+        infinite, unless the drift clearly brings paths back from the open side.
         """
         return implied.mean_exit_time(self._model, a, b)
 

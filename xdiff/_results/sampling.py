@@ -96,14 +96,13 @@ def _run_one(
     bulk = np.unique(np.interp(running[-1] * np.linspace(0.005, 0.995, 25), running, edges))
     sigma, drift = (np.diff(np.interp(bulk, x, column)) / np.diff(bulk) for column in table.T[:2])
     substeps = 1 + int(np.clip(dt * (6 * np.abs(drift).max() + 30 * np.mean(sigma**2)), 1, 10_000))
-    ends = np.where(walls, edges[[0, -1]], [-np.inf, np.inf])
 
     def run(streams: slice) -> None:
         for stream in range(streams.start, streams.stop):
             own, rng = paths[stream * _STREAM :][:_STREAM], np.random.default_rng([*seed, stream])
             if draw:
                 own[:, 0] = np.interp(rng.random(len(own)) * running[-1], running, edges)
-            bounds = np.array([min(ends[0], own[:, 0].min()), max(ends[1], own[:, 0].max())])
+            bounds = np.array([min(walls[0], own[:, 0].min()), max(walls[1], own[:, 0].max())])
             walk(x, table, bounds, jumps, dt, substeps, rng, own)
 
     in_threads(run, -(-len(paths) // _STREAM), _STREAM * paths.shape[1] * substeps)

@@ -1,0 +1,83 @@
+"""How surely a fitted drift pulls back, allowing for the bias of a short record.
+
+A random walk seems to be pulled towards the middle of the states that it has visited, and the
+posterior does not know it. `unit_root` does.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from xdiff._results.unit_root import no_pull_pvalue, rate_interval
+from xdiff._types import Array
+
+_Z95 = -special.ndtri(0.025)
+#: The bins that make up an end of the data: about an eighth of them.
+_END_BINS = 4
+#: The drift at an end must point back by this many standard errors (95%, one-sided).
+_POINTS_BACK = -special.ndtri(0.05)
+#: An end is a second chance to pass for confined, so its own p-value is multiplied by this.
+_SECOND_CHANCE = 5
+
+
+class Pull(NamedTuple):
+    """The straight line −rate (x − centre) nearest to b over the data."""
+
+    #: As (fit, draw).
+    rate: Array
+    #: As (fit, 1).
+    centre: Array
+    #: The p-value of "nothing brings paths back" from low and from high states, as (fit, 2).
+    pvalue: Array
+
+
+def sampling(records: Array) -> tuple[Array, Array, Array]:
+    """The mean length of a path, the number of paths, and the step."""
+    n_paths = np.clip(records["n_paths"], 1, records["nobs"])
+    return records["nobs"] * records["dt"] / n_paths, n_paths, records["dt"]
+
+
+def bin_centres(records: Array) -> Array:
+    """A typical state of each bin. The data of the outer two lie mostly near their inner edge."""
+    edges = records["bin_edges"]
+    centres = (edges[:, 1:] + edges[:, :-1]) / 2
+    centres[:, [0, -1]] = (centres[:, [0, -1]] + edges[:, [1, -2]]) / 2
+    return centres
+
+
+def straight_line(x: Array, counts: Array, b: Array) -> tuple[Array, Array]:
+    """Minus the slope of b (fit, point, draw) on x by weighted least squares, and x's mean."""
+    share = counts / counts.sum(1, keepdims=True)
+    centre = (share * x).sum(1, keepdims=True)
+    weights = share * (x - centre) / (share * (x - centre) ** 2).sum(1, keepdims=True)
+    return -(weights[:, None] @ b)[:, 0], centre
+
+
+def pull_of(records: Array, b: Array) -> Pull:
+    """From draws of b at the `bin_centres`, as (fit, bin, draw).
+
+    Paths come back from one side if the line has a restoring rate and the drift points back at
+    that end. They also do if the drift at that end is beyond all doubt, as in a deep well that
+    was seldom left, or under a steady drift.
+    """
+    rate, centre = straight_line(bin_centres(records), records["bin_count"], b)
+    _, n_paths, step = (each[:, None] for each in sampling(records))
+    overall = no_pull_pvalue(rate[:, :1], rate[:, 1:].std(1, keepdims=True), n_paths, step)
+
+    inward = np.stack([b[:, :_END_BINS], -b[:, -_END_BINS:]], axis=1)
+    score = (inward[..., 0] / (inward[..., 1:].std(-1) + 1e-300)).max(-1)
+    at_end = _SECOND_CHANCE * no_pull_pvalue(score, 1.0, n_paths)
+    pvalue = np.where(score > _POINTS_BACK, np.minimum(overall, at_end), 1.0)
+    return Pull(rate, centre, pvalue)
+
+
+def weaken(records: Array, pull: Pull, x: Array, b: Array) -> None:
+    """Tilt the draws of b (fit, point, draw) that pull less than the estimate, so that their 95%
+    band reaches down to the lowest restoring rate that the record cannot reject."""
+    rate, stderr = pull.rate[:, 0], pull.rate[:, 1:].std(1) + 1e-300
+    lowest = rate_interval(rate, stderr, *sampling(records))[0]
+    stretch = np.maximum((rate - lowest) / (_Z95 * stderr) - 1, 0)
+    tilt = stretch[:, None] * np.maximum(rate[:, None] - pull.rate, 0)
+    edges = records["bin_edges"]
+    b += (np.clip(x, edges[:, :1], edges[:, -1:]) - pull.centre)[..., None] * tilt[:, None]
