@@ -17,7 +17,8 @@ import xdiff
 #: The number of increments, and the lag-one autocorrelation of the fastest component.
 DESIGNS = list(product((2000, 20_000), (0.95, 0.7)))
 BY_DESIGN = "2,000 fine steps / coarse / 20,000 fine / coarse"
-RUNS = 2
+#: Repetitions for each number of variables. SFI takes half a minute on three or four.
+RUNS = {2: 2, 3: 1, 4: 1}
 PEERS = {
     "SFI": field_peers.sparse_sfi,
     "mgcv": field_peers.smooths,
@@ -29,7 +30,7 @@ PEERS = {
 def samples(system, n, autocorrelation):
     """For each repetition: a record, its step, and 300 of its states."""
     dt = systems.step_for(system, autocorrelation)
-    for seed in seeds(RUNS):
+    for seed in seeds(RUNS[system.d]):
         x = systems.simulate(system, n, dt, seed)
         yield x, dt, np.random.default_rng(0).choice(x[:-1], 300, replace=False)
 
