@@ -156,7 +156,7 @@ def test_rain_stays_finite_and_near_its_increments(seed):
 
 
 def test_a_sawtooth_is_refused():
-    with pytest.raises(ValueError, match="far from any diffusion"):
+    with pytest.raises(ValueError, match="period="):
         xdiff.fit(labelled(np.arange(12_000) % 12 + 0.01 * ou((12_000,), 1)))
 
 

@@ -11,7 +11,6 @@ import numpy as np
 from xdiff._bases import Basis, Knotted
 from xdiff._methods.base import Interval, Method, Switch
 from xdiff._methods.settings import Likelihood, Ridge
-from xdiff._paths import Paths
 from xdiff._types import Array
 
 T = TypeVar("T")
@@ -117,8 +116,3 @@ def check_states(x: Any, fits: int) -> int | Array | None:
             f"x must be a count of at least 2, or a 1-D list of finite states; got {x!r}."
         )
     return states
-
-
-def declares_means(paths: Paths) -> bool:
-    """Whether ``cell_methods`` says that the values are means over time."""
-    return paths.variables[0].declared_mean

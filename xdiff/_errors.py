@@ -23,6 +23,7 @@ class Status(IntEnum):
     UNSUITABLE_SETTINGS = 8
     NO_CONVERGENCE = 9
     NIGHTS_NEED_TIME_UNIT = 10
+    WRAPS_AROUND = 11
 
 
 CAUSES = {
@@ -39,6 +40,8 @@ CAUSES = {
     "paths.where(~np.isclose(paths, {value:g})), or declare it as the file's _FillValue.",
     Status.NO_DATA_IN_INTERVAL: "The interval holds no data, or too few to fit. Widen it, or "
     "leave interval= out to use the range of the data.",
+    Status.WRAPS_AROUND: "The values leap from one end of their range to the other, as an angle "
+    "does. Give the length of a turn with period=, or unwrap them.",
     Status.NO_CONVERGENCE: "The likelihood does not converge: the data are far from any diffusion, "
     "such as a cycle with hardly any noise. Remove what is deterministic, or use method='kernel'.",
 }

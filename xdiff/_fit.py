@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any, TypedDict, Unpack
 
@@ -10,27 +11,20 @@ import numpy as np
 import xarray as xr
 
 from xdiff import _arguments as check
+from xdiff._about import about_of, labels_of
 from xdiff._bases import BASES, Basis
 from xdiff._errors import CAUSES, ModelWarning, Status
 from xdiff._methods.base import Interval, Method, Request, Solver, Switch
-from xdiff._methods.settings import METHODS
-from xdiff._paths import Paths, read_paths
-from xdiff._paths.labels import is_plain, plain
-from xdiff._paths.timing import Duration, Timing
+from xdiff._methods.settings import METHODS, Likelihood
+from xdiff._model_inputs import driver_names, inputs_of, refuse_for_papers, turn_of
+from xdiff._paths import read_paths
+from xdiff._paths.covariates import read_covariates
+from xdiff._paths.timing import Duration
 from xdiff._results.estimates import shared_states
 from xdiff._results.findings import findings
-from xdiff._results.model import About, Model, not_estimated, succeeded
+from xdiff._results.model import Model, not_estimated, succeeded
 from xdiff._results.results import DiffusionResults
 from xdiff._types import Array
-from xdiff._version import VERSION
-
-#: Names that results use. A coordinate of the data with such a name gets the suffix "_input".
-_RESERVED = {
-    "sigma2", "drift", "stderr", "lower", "upper", "count", "jump_variance", "status", "quantile",
-    "K_hat", "penalty", "edf", "nobs", "constrained", "capped", "bandwidth", "K", "contrast",
-    "criterion", "bound", "param", "test", "statistic", "pvalue", "passed", "rate", "term",
-    "condition", "point",
-}  # fmt: skip
 
 
 class Options(TypedDict, total=False):
@@ -49,10 +43,14 @@ class Options(TypedDict, total=False):
     jumps: Switch
     noise: Switch
     averaged: Switch
+    variable_dim: Hashable | None
+    covariates: Any
+    model: Any
+    period: float | None
 
 
 def fit(
-    paths: xr.DataArray,
+    paths: Any,
     basis: str | Basis = "bspline",
     *,
     method: str | Method = "likelihood",
@@ -68,14 +66,19 @@ def fit(
     jumps: Switch = "auto",
     noise: Switch = "auto",
     averaged: Switch = "auto",
+    variable_dim: Hashable | None = None,
+    covariates: Any = None,
+    model: Any = None,
+    period: float | None = None,
 ) -> DiffusionResults:
     """Fit dX = b(X) dt + σ(X) dW to sampled paths.
 
     Parameters
     ----------
     paths
-        Real values with a time dimension, in memory or in dask. Path dimensions are pooled, and
-        every other dimension is fitted separately. The input is never changed.
+        Real values with a time dimension, in memory or in dask: a DataArray, a Dataset whose
+        variables are the components of the state, or a pandas Series or DataFrame. Path dimensions
+        are pooled, and every other dimension is fitted separately. The input is never changed.
     basis
         ``"bspline"``, ``"fourier"``, ``"hermite"``, ``"laguerre"``, ``"legendre"``,
         ``"piecewise"``, or a `Basis` such as ``BSpline(degree=2)``.
@@ -108,7 +111,18 @@ def fit(
         labels. An increment takes the label of its start.
     jumps, noise, averaged
         Whether to allow for jumps, for measurement noise, and for values that are means over each
-        step. ``"auto"`` lets the data decide. For `Likelihood` only.
+        step. ``"auto"`` lets the data decide. For `Likelihood` only, as are the next four.
+    variable_dim
+        The dimension of a DataArray that holds the components of the state.
+    covariates
+        What b and σ² may depend on beside the state: one or a list of ``"season"``, ``"hour"``, a
+        `Cycle`, ``"time"``, ``"memory"``, and drivers, each a named DataArray or Series or the name
+        of a coordinate or variable.
+    model
+        A family in place of free curves: ``"ou"`` (or ``"vasicek"``), ``"cir"``, ``"ckls"``,
+        ``"gbm"``, ``"cam"``, a `Family` of your own, or ``"linear"`` in any dimension.
+    period
+        The state is an angle of this period. Degrees or radians that wrap imply it.
 
     Returns
     -------
@@ -129,12 +143,13 @@ def fit(
     return fit_for(
         None, paths, basis, method=method, K=K, interval=interval, x=x, time_dim=time_dim,
         path_dim=path_dim, dt=dt, time_unit=time_unit, max_gap=max_gap, by=by, jumps=jumps,
-        noise=noise, averaged=averaged,
+        noise=noise, averaged=averaged, variable_dim=variable_dim, covariates=covariates,
+        model=model, period=period,
     )  # fmt: skip
 
 
 def fit_for(
-    curve: str | None, array: xr.DataArray, basis: str | Basis, **options: Unpack[Options]
+    curve: str | None, array: Any, basis: str | Basis, **options: Unpack[Options]
 ) -> DiffusionResults:
     """Fit, for a caller that wants one curve or (with None) all."""
     if unknown := set(options) - set(Options.__annotations__):
@@ -155,16 +170,22 @@ def fit_for(
         check.check_switch(given.get(name, "auto"), name, method)
         for name in ("jumps", "noise", "averaged")
     )
-    layout = ("time_dim", "path_dim", "dt", "time_unit", "max_gap", "by")
-    paths = read_paths(array, **{name: given[name] for name in layout if name in given})
-    if paths.several:
-        raise ValueError(f"The {method.name} method fits one variable. Select one.")
-    x = check.check_states(
-        given.get("x"),
-        math.prod(paths.cell_shape) * (len(paths.groups.labels) if paths.groups else 1),
+    layout = ("time_dim", "path_dim", "dt", "time_unit", "max_gap", "by", "variable_dim")
+    paths = read_paths(
+        array,
+        drivers=driver_names(given.get("covariates")),
+        **{name: given[name] for name in layout if name in given},
     )
+    refuse_for_papers(method, paths, given)
+    covariates, drivers = read_covariates(paths, given.get("covariates"), paths.state.dataset)
+    inputs, groups = (
+        inputs_of(paths, covariates, given),
+        len(paths.groups.labels) if paths.groups else 1,
+    )
+    x = check.check_states(given.get("x"), math.prod(paths.cell_shape) * groups)
     if isinstance(x, int) and isinstance(interval, tuple):
         x = np.linspace(*interval, x)
+    angular = isinstance(method, Likelihood) and inputs.kinds[0] == "state" and not paths.several
     request = Request(
         functions,
         sizes,
@@ -172,9 +193,12 @@ def fit_for(
         jumps,
         noise,
         averaged,
-        check.declares_means(paths),
+        tuple(variable.declared_mean for variable in paths.variables),
         paths.size,
         paths.size // paths.values.shape[-1],
+        groups,
+        inputs,
+        turn_of(paths.variables[0].units) if angular else None,
     )
 
     from xdiff._moments.schedule import run
@@ -184,24 +208,38 @@ def fit_for(
         and bool(paths.cell_shape)
         and given.get("x") is not None
         and not isinstance(x, int)
+        and request.turn is None
     )
     if paths.chunked:
         _compile(method.name)
-    records, solver, timing = run(paths, method.solver(request), lazy)
+    records, solver, timing = run(
+        paths, list(drivers.values()), inputs, method.solver(request), lazy
+    )
     assert isinstance(solver, Solver)
+    if request.turn is not None and np.any(records["status"] == Status.WRAPS_AROUND):
+        request = replace(
+            request,
+            inputs=inputs_of(paths, covariates, given | {"period": request.turn}),
+            turn=None,
+        )
+        records, solver, timing = run(
+            paths, list(drivers.values()), request.inputs, method.solver(request), lazy
+        )
+        assert isinstance(solver, Solver)
     records = records if paths.groups else records[..., 0]
     if not lazy:
         _raise_if_all_failed(records.reshape(-1), solver)
+    points = x if isinstance(x, int) and given.get("x") is not None else None
     if isinstance(x, int):
-        x = shared_states(records.reshape(-1), x, interval is not None)
-    dims, coords = _labels(paths)
+        x = None if paths.several else shared_states(records.reshape(-1), x, interval is not None)
+    dims, coords = labels_of(paths)
     model = Model(
         records,
         dims,
         coords,
         method,
         functions,
-        _about(paths, solver, timing, dims, given.get("by")),
+        replace(about_of(paths, solver, timing, dims, covariates, given.get("by")), points=points),
         x,
     )
     if not lazy and (found := findings(model, (curve,) if curve else method.curves)):
@@ -218,8 +256,8 @@ def _compile(method: str) -> None:
     from xdiff._moments.schedule import run
 
     paths = read_paths(xr.DataArray(np.random.default_rng(0).standard_normal(60).cumsum()))
-    request = Request(BASES["bspline"](), None, None, "auto", "auto", "auto", False, 60, 1)
-    run(paths, METHODS[method]().solver(request), lazy=False)
+    request = Request(BASES["bspline"](), None, None, "auto", "auto", "auto", (False,), 60, 1)
+    run(paths, [], request.inputs, METHODS[method]().solver(request), lazy=False)
 
 
 def _raise_if_all_failed(records: Array, solver: Solver) -> None:
@@ -229,80 +267,4 @@ def _raise_if_all_failed(records: Array, solver: Solver) -> None:
     cause = CAUSES.get(Status(worst["status"]), solver.unsuitable).format(value=worst["sentinel"])
     raise ValueError(
         cause if records.size == 1 else f"None of the {records.size:,} cells can be fitted. {cause}"
-    )
-
-
-def _labels(paths: Paths) -> tuple[tuple[Hashable, ...], xr.Coordinates]:
-    """The dimensions that are fitted separately, and the data's coordinates along them."""
-    source, dims, groups = paths.source, paths.roles.cells, paths.groups
-    kept = [
-        name
-        for name, coord in source.coords.variables.items()
-        if set(coord.dims) <= set(dims) and not (groups and name == groups.name)
-    ]
-    if not (dims or kept or groups):
-        return (), xr.Coordinates()
-    labels = source.coords.to_dataset()
-    labels = (
-        labels.drop_vars([name for name in labels.coords if name not in kept])
-        .compute()
-        .copy(deep=True)
-    )
-    for variable in labels.variables.values():  # What these point to is not kept.
-        for holder in (variable.attrs, variable.encoding):
-            holder.pop("bounds", None)
-    odd = {name: plain(c) for name, c in labels.coords.items() if not is_plain(c)}
-    labels = labels.assign_coords(odd)
-    if groups:
-        dims, labels = (*dims, groups.name), labels.assign_coords({groups.name: groups.labels})
-    renamed = {name: f"{name}_input" for name in (*dims, *labels.coords) if name in _RESERVED}
-    labels = labels.rename(
-        {old: new for old, new in renamed.items() if old in labels.coords or old in labels.dims}
-    )
-    return tuple(renamed.get(dim, dim) for dim in dims), labels.coords
-
-
-def _about(
-    paths: Paths, solver: Solver, timing: Timing, dims: tuple[Hashable, ...], by: Any
-) -> About:
-    from xdiff._moments.blocks import context_of
-    from xdiff._moments.clock import axis_step
-
-    source, request = paths.source, solver.request
-    name = "X" if source.name is None else str(source.name)
-    taken = {*source.dims, *source.coords, *dims}
-    dt, gap = (
-        None if value is None else timing.length(value, key)
-        for key, value in (("dt", timing.dt), ("max_gap", timing.max_gap))
-    )
-    return About(
-        name=name,
-        long_name=str(source.attrs.get("long_name", name)),
-        units=str(source.attrs.get("units", "")).strip(),
-        time_unit=timing.unit,
-        history="\n".join(
-            filter(
-                None,
-                [
-                    str(source.attrs.get("history", "")),
-                    f"xdiff {VERSION}: {solver.method!r} on the {request.basis.name} basis",
-                ],
-            )
-        ),
-        state_dim=next(dim for dim in ("x", "state", "fitted_state") if dim not in taken),
-        nominal_dt=axis_step(context_of(paths)[0], timing),
-        candidates=solver.candidates,
-        interval=request.interval
-        if isinstance(request.interval, str)
-        else "given"
-        if request.interval
-        else "data",
-        chosen_K=request.K is None,
-        reading={
-            "time_dim": str(paths.roles.time),
-            "dt": dt,
-            "max_gap": gap,
-            "by": by if isinstance(by, str) else None,
-        },
-        group_dim=str(dims[-1]) if paths.groups else None,
     )

@@ -7,8 +7,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any
 
-import numba
-
 #: Called with (tasks done, tasks in all) while a fit runs. The command draws its bar with it.
 progress: ContextVar[Callable[[int, int], None] | None] = ContextVar("progress", default=None)
 
@@ -26,6 +24,8 @@ if hasattr(os, "register_at_fork"):  # A child process has none of its parent's 
 
 def submit(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
     global _pool
+    import numba
+
     _pool = _pool or ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, "xdiff")
     return _pool.submit(function, *arguments)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, Literal, Self, TypeAlias
 
@@ -11,10 +11,13 @@ import numpy as np
 
 from xdiff._bases import Basis
 from xdiff._methods.records import COMMON, Field, curve_fields, record_type
+from xdiff._methods.structure import Structure
+from xdiff._moments.inputs import Inputs
 from xdiff._types import Array
 
 if TYPE_CHECKING:  # These load numba.
-    from xdiff._moments.sums import PowerCells, Sums
+    from xdiff._moments.powers import PowerCells
+    from xdiff._moments.sums import Sums
     from xdiff._moments.survey import Survey
 
 Interval: TypeAlias = tuple[float, float] | Literal["growing", "real"] | None
@@ -31,11 +34,15 @@ class Request:
     jumps: Switch
     noise: Switch
     averaged: Switch
-    #: Whether ``cell_methods`` says that the values are means over time.
-    declared_means: bool
+    #: For each variable, whether ``cell_methods`` says that the values are means over time.
+    declared_means: tuple[bool, ...]
     #: Per series: all values, and the paths among which they are shared.
     size: int
     paths: int
+    groups: int = 1
+    inputs: Inputs = field(default_factory=Inputs)
+    #: The length of a turn, if the units are those of an angle and no period is given.
+    turn: float | None = None
 
 
 class Method(ABC):
@@ -53,10 +60,10 @@ class Method(ABC):
     @abstractmethod
     def solver(self, request: Request) -> Solver: ...
 
-    @classmethod
-    def fields(cls) -> dict[str, Field]:
-        fields = {**COMMON, **cls.extra_fields}
-        for curve in cls.curves:
+    def fields(self, structure: Structure | None = None) -> dict[str, Field]:
+        """The fields of its records, for a model of this structure or for a plain one."""
+        fields = {**COMMON, **self.extra_fields}
+        for curve in self.curves:
             fields = curve_fields(curve) | fields
         return fields
 
@@ -73,6 +80,11 @@ class Solver(ABC):
     unsuitable = ""
 
     @property
+    def structure(self) -> Structure | None:
+        """That of a model with several inputs."""
+        return None
+
+    @property
     def sizes(self) -> dict[str, int]:
         """The lengths of the record's dimensions."""
         sizes = {}
@@ -83,7 +95,7 @@ class Solver(ABC):
 
     @cached_property
     def dtype(self) -> np.dtype[np.void]:
-        return record_type(self.method.fields(), self.sizes)
+        return record_type(self.method.fields(self.structure), self.sizes)
 
     def prepare(self, survey: Survey) -> None:  # noqa: B027
         """Complete the plans before the pass."""

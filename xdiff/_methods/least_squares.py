@@ -11,7 +11,7 @@ from xdiff._methods.base import Method, Request
 from xdiff._methods.design import design
 from xdiff._methods.quadrature import LANES, PowerSolver, Rule, nodes_of
 from xdiff._moments import layout as L
-from xdiff._moments.sums import PowerCells
+from xdiff._moments.powers import PowerCells
 from xdiff._moments.survey import Survey
 from xdiff._types import Array
 

@@ -10,12 +10,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from xdiff._arrays import interpolate
 from xdiff._errors import FEWEST_INCREMENTS, Status
 from xdiff._methods.base import Solver
 from xdiff._methods.diagnose import diagnose
-from xdiff._methods.records import BINS, interpolate, start_records
+from xdiff._methods.records import BINS, start_records
+from xdiff._methods.residual_moments import ResidualMoments
 from xdiff._moments import layout as L
-from xdiff._moments.sums import PowerCells, Sums
+from xdiff._moments.powers import PowerCells
+from xdiff._moments.sums import Sums
 from xdiff._moments.survey import Survey
 from xdiff._types import Array
 
@@ -69,7 +72,7 @@ class PowerSolver(Solver):
     def estimate(self, records: Array, rule: Rule) -> None: ...
 
     def solve(self, survey: Survey, sums: Sums, evidence: Array) -> Array:
-        moments = sums.cells[:, :, 0]
+        moments = sums.bins
         counts = moments[..., 0, L.ONES]
         records = start_records(self.dtype, survey, sums, counts.sum(-1), self.request.size)
         status = records["status"]
@@ -78,14 +81,14 @@ class PowerSolver(Solver):
             Status.NO_DATA_IN_INTERVAL
         )
         if (at := status == 0).any():
-            part, plans = records[at], np.broadcast_to(survey.plans[:, None], at.shape)[at]
+            part, plans = records[at], np.repeat(survey.plans, survey.groups)[at]
             powers = np.zeros(L.LANES)
             powers[[L.TIME, L.SQUARE, L.SQUARE2, L.SQUARE_BIAS]] = 1, -1, -2, -1
             moments = (
                 np.moveaxis(moments[at], -1, 0) * (plans["dt"] ** powers[:, None])[..., None, None]
             )
             # Doubling the step adds less bias than the step has, by what the process forgets.
-            memory = np.clip(1 + survey.screens["local_slope"][at], 0.5, 1)[:, None, None]
+            memory = np.clip(1 + survey.pilot.slope[at, 0], 0.5, 1)[:, None, None]
             moments[L.SQUARE_BIAS] /= memory**1.7
             moments[L.MOVE_BIAS] /= memory**0.7
             weights = moments[:, :, :-1] @ to_weights(self.powers.order).T
@@ -100,7 +103,7 @@ class PowerSolver(Solver):
             self._bin(part, rule)
             self.estimate(part, rule)
             records[at] = part
-        diagnose(records, survey)
+        diagnose(records, survey, ResidualMoments.of(survey))
         return records
 
     def _bin(self, records: Array, rule: Rule) -> None:

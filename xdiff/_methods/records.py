@@ -18,6 +18,8 @@ if TYPE_CHECKING:  # These load numba.
     from xdiff._moments.survey import Survey
 
 BINS = 32
+#: The nodes of each input of a model with several. The intervals between them are a power of two.
+NODES = 65
 TESTS = (
     "autocorrelation",
     "smoothness",
@@ -85,7 +87,7 @@ def curve_fields(name: str) -> dict[str, Field]:
 
 
 def record_type(fields: dict[str, Field], sizes: dict[str, int]) -> np.dtype[np.void]:
-    sizes = {"end": 2, "edge": BINS + 1, "bin": BINS, "test": len(TESTS), **sizes}
+    sizes = {"end": 2, "edge": BINS + 1, "bin": BINS, "test": len(TESTS), "moment": 3, **sizes}
     return np.dtype(
         [
             (name, f.dtype, tuple(sizes[dim.rstrip("_")] for dim in f.dims))
@@ -98,33 +100,25 @@ def record_type(fields: dict[str, Field], sizes: dict[str, int]) -> np.dtype[np.
 def start_records(
     dtype: np.dtype[np.void], survey: Survey, sums: Sums, nobs: Array, size: int
 ) -> Array:
-    """Records of shape (series, group), with the status and the counts that all methods share."""
-    blank = np.zeros((), dtype)
-    for name in dtype.names or ():
-        if dtype[name].base.kind == "f":
-            blank[name] = np.nan
-    records = np.broadcast_to(blank, nobs.shape).copy()
-    plans, totals = survey.plans[:, None], sums.totals
-    status = np.broadcast_to(plans["status"], nobs.shape).copy()
-    status[(status == 0) & (totals[:, :1, L.INFINITE] > 0)] = Status.INFINITE_VALUES
+    """A record for each fit, with the status and the counts that all methods share."""
+    records = blank_records(dtype, nobs.shape)
+    plans, counts, groups = np.repeat(survey.plans, survey.groups), sums.counts, survey.groups
+    values, paths = np.repeat(counts[::groups, [L.VALUES, L.PATHS]], groups, 0).T
+    status = plans["status"]
     status[(status == 0) & (nobs < FEWEST_INCREMENTS)] = Status.TOO_FEW_DATA
     records["status"], records["nobs"], records["sentinel"] = status, nobs, plans["sentinel"]
-    records["n_paths"], records["n_gaps"] = totals[:, :1, L.PATHS], totals[..., L.GAPS]
-    records["n_absent"] = np.where(plans["status"], 0, size - totals[:, :1, L.VALUES])
-    counted = (nobs + totals[..., L.GAPS] + totals[..., L.SPIKES]).sum(1, keepdims=True)
-    records["n_unlabelled"] = totals[:, :1, L.VALUES] - totals[:, :1, L.PATHS] - counted
+    records["n_paths"], records["n_gaps"] = paths, counts[:, L.GAPS]
+    records["n_absent"] = np.where(values > 0, size - values, 0)
+    counted = nobs + counts[:, [L.GAPS, L.SPIKES, L.STUCK]].sum(1)
+    records["n_unlabelled"] = values - paths - np.repeat(counted.reshape(-1, groups).sum(1), groups)
     records["trading_days"] = plans["trading"]
     return records
 
 
-def interpolate(x: Array, nodes: Array, values: Array) -> Array:
-    """``np.interp`` along the last axis, with each row on its own nodes."""
-    shape = np.broadcast_shapes(x.shape[:-1], nodes.shape[:-1], values.shape[:-1])
-    x, nodes, values = (
-        np.broadcast_to(a, (*shape, a.shape[-1])).reshape(-1, a.shape[-1])
-        for a in (x, nodes, values)
-    )
-    out = np.empty(x.shape)
-    for row in range(len(out)):
-        out[row] = np.interp(x[row], nodes[row], values[row])
-    return out.reshape(*shape, -1)
+def blank_records(dtype: np.dtype[np.void], shape: tuple[int, ...]) -> Array:
+    """Records of NaN, and of zero where a field is an integer."""
+    blank = np.zeros((), dtype)
+    for name in dtype.names or ():
+        if dtype[name].base.kind == "f":
+            blank[name] = np.nan
+    return np.broadcast_to(blank, shape).copy()

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from numbers import Real
 
 from xdiff._methods.base import Method, Request, Solver
+from xdiff._methods.likelihood.fields import likelihood_fields
 from xdiff._methods.records import RATE, STATE, Field
+from xdiff._methods.structure import Structure
 
 PENALTIES = ("compact", "growing", "real", "one_path")
 
@@ -51,21 +53,9 @@ class Likelihood(Method):
     finite_step: bool = True
 
     curves = ("sigma2", "drift")
-    extra_fields = {  # noqa: RUF012
-        "cross_cov": Field(
-            "covariance between the two curves", ("sigma2_term", "drift_term"), None
-        ),
-        "noise_std": Field("standard deviation of the measurement noise", units=STATE),
-        "averaged": Field("whether the values were taken as means over each step", dtype="i1"),
-        "observed_factor": Field("variance of an observed increment over the process' own"),
-        "observed_offset": Field("variance that noise adds to an increment", units=(2, 0)),
-        "observed_lag": Field("steps over which the process has an observed increment's mean"),
-        "jump_variance": Field("variance rate of the jumps", ("edge",), RATE["sigma2"]),
-        "jump_rate": Field("rate of jumps", units=(0, -1)),
-        "jump_size_std": Field("root mean square size of a jump", units=STATE),
-        "jump_size_mean": Field("mean size of a jump", units=STATE),
-        "jump_pvalue": Field("p-value of the test for jumps"),
-    }
+
+    def fields(self, structure: Structure | None = None) -> dict[str, Field]:
+        return super().fields() | likelihood_fields(structure)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "finite_step", bool(self.finite_step))
@@ -73,7 +63,7 @@ class Likelihood(Method):
     def solver(self, request: Request) -> Solver:
         from xdiff._methods.likelihood.solver import LikelihoodSolver
 
-        return LikelihoodSolver(self, request)
+        return LikelihoodSolver(self, request, finite_step=self.finite_step)
 
 
 @dataclass(frozen=True)

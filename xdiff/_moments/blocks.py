@@ -4,45 +4,51 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from xdiff._jit import frozen
+from xdiff._moments.layout import FILL
 from xdiff._paths import Paths
 from xdiff._paths.timing import Timing
 from xdiff._types import Array
 
 Box = tuple[slice, ...]
 
-#: A block that has to be copied (to float64, or to put time last) stays in the CPU's cache.
-_COPIED, _VIEWED = 1 << 16, 1 << 22
+#: Values in a block: few enough to stay in the CPU's cache, and enough to hide Python's overhead.
+_BLOCK = 1 << 17
 #: A series is surveyed whole up to this size; beyond it, by a sample.
 _WHOLE, _SAMPLE, _STRETCHES = 1 << 17, 1 << 15, 32
 _GOLDEN = 0.6180339887498949
-
-_NO_TICKS = frozen(np.empty((1, 1, 0)), np.float64)
-_NO_LABELS = frozen(np.empty((1, 1, 0)), np.int16)
 
 
 @dataclass(frozen=True)
 class Block:
     """Arrays of shape (series, path, time); ticks and labels may have 1 for either of the first."""
 
-    values: Array
-    ticks: Array
-    labels: Array
+    #: The components of the state and then the drivers, with NaN for whatever is absent.
+    values: tuple[Array, ...]
+    #: None for times that count up from ``first_tick``.
+    ticks: Array | None
+    #: The group of each increment, or −1 for none. None puts all in group 0.
+    labels: Array | None
     first_tick: int = 0
 
-    @classmethod
-    def of(
-        cls, values: Array, ticks: Array | None, labels: Array | None, first: int = 0
-    ) -> "Block":
-        return cls(
-            frozen(values, np.float64),
-            _NO_TICKS if ticks is None else frozen(ticks, np.float64),
-            _NO_LABELS if labels is None else frozen(labels, np.int16),
-            first,
-        )
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values[0].shape
+
+    @property
+    def times(self) -> Array:
+        if self.ticks is not None:
+            return self.ticks
+        return np.arange(self.first_tick, self.first_tick + self.shape[-1], dtype=float)[None, None]
+
+    @cached_property
+    def ranges(self) -> Array:
+        """The least and the greatest value as (array, series, 2); NaN if any value is."""
+        return np.array([np.c_[each.min((1, 2)), each.max((1, 2))] for each in self.values])
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,8 @@ class Context:
     labels: Array | None
     #: Integer ticks are counted from here, so that they keep their precision as floats.
     origin: int
-    fill: tuple[float, float] | None
+    #: For each component, a value that means absent, and its tolerance.
+    fills: tuple[tuple[float, float] | None, ...]
     first_tick: int = 0
 
     def within(self, box: Box) -> "Context":
@@ -68,16 +75,21 @@ class Context:
         first = self.first_tick + box[-1].start
         return replace(self, ticks=cut(self.ticks), labels=cut(self.labels), first_tick=first)
 
-    def block(self, values: Array) -> Block:
+    def block(self, arrays: Sequence[Array]) -> Block:
+        """The components and drivers in this box, with every sign of absence made NaN."""
+        shape = arrays[0].shape
         ticks = self.ticks - self.origin if self.ticks is not None and self.origin else self.ticks
-        ticks, labels = self._flat(ticks, values.shape), self._flat(self.labels, values.shape)
-        values = np.ascontiguousarray(values, np.float64)
-        if self.fill is not None:
-            values = np.where(np.abs(values - self.fill[0]) < self.fill[1], np.nan, values)
-        series = math.prod(values.shape[: self.cell_axes])
-        return Block.of(
-            values.reshape(series, -1, values.shape[-1]), ticks, labels, self.first_tick
-        )
+        ticks = self._flat(None if ticks is None else np.asarray(ticks, float), shape)
+        values = []
+        for array, fill in itertools.zip_longest(arrays, self.fills):
+            array = np.ascontiguousarray(array, np.float64)
+            if fill is not None:
+                array = np.where(np.abs(array - fill[0]) < fill[1], np.nan, array)
+            values.append(array.reshape(math.prod(shape[: self.cell_axes]), -1, shape[-1]))
+        block = Block(tuple(values), ticks, self._flat(self.labels, shape), self.first_tick)
+        if np.all(block.ranges < FILL) or not any((each == FILL).any() for each in values):
+            return block
+        return replace(block, values=tuple(np.where(v == FILL, np.nan, v) for v in values))
 
     def _flat(self, array: Array | None, shape: tuple[int, ...]) -> Array | None:
         """As (series or 1, paths or 1, time), spread out only where it varies."""
@@ -97,8 +109,23 @@ def context_of(paths: Paths) -> tuple[Context, Timing]:
         if scale.weekday is not None:
             scale = replace(scale, weekday=(scale.weekday + origin * scale.tick) % 7)
     labels = paths.groups.codes if paths.groups else None
-    context = Context(len(paths.cell_shape), paths.ticks, labels, origin, paths.fill)
+    context = Context(len(paths.cell_shape), paths.ticks, labels, origin, paths.fills)
     return context, replace(timing, scale=scale)
+
+
+def arrays_of(paths: Paths, drivers: Sequence[Any]) -> list[Any]:
+    """The components and then the drivers, all of one shape, and of one chunking if any."""
+    values = paths.values
+    if not paths.chunked:
+        return [*paths.components, *(np.broadcast_to(np.asarray(d), values.shape) for d in drivers)]
+    import dask.array
+
+    arrays = list(paths.components)
+    for driver in drivers:
+        chunks = [c if n > 1 else (1,) for c, n in zip(values.chunks, driver.shape, strict=True)]
+        own = dask.array.asarray(driver).rechunk(tuple(chunks))
+        arrays.append(dask.array.broadcast_to(own, values.shape, values.chunks))
+    return arrays
 
 
 def split(lengths: Sequence[int], most: int) -> list[list[slice]]:
@@ -115,8 +142,7 @@ def slabs(values: Array, context: Context) -> Iterator[list[Box]]:
     """Boxes that cover a chunk: one list for each set of paths, in time order."""
     axes, length = context.cell_axes, values.shape[-1]
     series = math.prod(values.shape[:axes])
-    plain = values.dtype == np.float64 and values.flags.c_contiguous and context.fill is None
-    most = max((_VIEWED if plain and context.ticks is None else _COPIED) // series, 1024)
+    most = max(_BLOCK // series, 4096)
     # Where time is not the fastest axis, a block takes some neighbouring paths along.
     along = most if abs(values.strides[-1]) == values.itemsize else max(most // 32, 1024)
     along = min(length, along if values.size > series * length else most)
@@ -148,8 +174,11 @@ def sample_positions(shape: tuple[int, ...], series: int, boost: int) -> tuple[A
     return (*(axis[:, None] for axis in which), start[:, None] + np.arange(stretch))
 
 
-def sample_block(values: Array, context: Context, positions: tuple[Array, ...] | None) -> Block:
-    """The survey's input, from values of shape (cells..., stretch, time), or from whole series."""
+def sample_block(
+    arrays: Sequence[Array], context: Context, positions: tuple[Array, ...] | None
+) -> Block:
+    """The survey's input, from arrays of shape (cells..., stretch, time), or from whole series."""
+    values = arrays[0]
 
     def pick(array: Array | None) -> Array | None:
         if array is None:
@@ -163,4 +192,4 @@ def sample_block(values: Array, context: Context, positions: tuple[Array, ...] |
     if ticks is None:
         times = np.arange(values.shape[-1]) if positions is None else positions[-1]
         ticks = np.broadcast_to(times, (1,) * context.cell_axes + values.shape[context.cell_axes :])
-    return replace(context, ticks=ticks, labels=pick(context.labels)).block(values)
+    return replace(context, ticks=ticks, labels=pick(context.labels)).block(arrays)

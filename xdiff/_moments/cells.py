@@ -1,111 +1,147 @@
-"""Compiled pieces that the survey, the pass and the solver must agree on."""
+"""Cells: the narrow bins of each input, in which the pass adds up increments.
+
+The cell of v is offset + gain × octaves((v − centre) × inverse). Cells are narrowest where the
+data are densest, and grow in proportion to the distance from there, so few reach far.
+"""
 
 import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from xdiff._jit import helper, kernel
+from xdiff._jit import frozen, helper, kernel
 from xdiff._moments import layout as L
-from xdiff._types import Array, Record
+from xdiff._moments.inputs import Inputs
+from xdiff._types import Array
 
-
-@helper
-def ramp(value: float, start: float, end: float) -> float:
-    """A smooth step from 0 at ``start`` to 1 at ``end``."""
-    t = min(max((value - start) / (end - start), 0.0), 1.0)
-    return t * t * (3 - 2 * t)
-
-
-@helper
-def log2_by_bits(value: float) -> float:
-    """log2, linear between powers of two. It is read from the float's bits, so it vectorises."""
-    return (np.float64(value).view(np.int64) - 0x3FF0000000000000) * 2.0**-52
+_LEVELS = np.linspace(0, 1, 33)
+#: For 1 to 5 inputs, the cells of each: in a small sample, a middling one, and a large one. A
+#: bin's width costs a bias of (curvature × width²) / 24, which stays under the noise.
+_COUNTS = {1: (96, 256, 512), 2: (20, 32, 64), 3: (12, 16, 28), 4: (8, 10, 14), 5: (6, 7, 9)}
+_SIZES = (1500, 20_000)
+#: A sample needs spare cells, for states that it missed.
+_SPARE, _SPARE_REACH = 2, 0.3
+#: A cycle has at least this many, so that its third harmonic keeps 97% of its amplitude.
+_FEWEST_PHASES = 24
 
 
 @helper
 def octaves(y: float) -> float:
-    """The warp of the cells: y near zero, about ±log2 |y| far from it."""
-    return math.copysign(log2_by_bits(1.0 + abs(y)), y)
+    """y for |y| < 1, and about ±log2 |y| beyond. It is read from the float's bits, which is fast."""
+    bits = np.float64(1.0 + abs(y)).view(np.int64)
+    return math.copysign((bits - 0x3FF0000000000000) * 2.0**-52, y)
 
 
 @helper
-def cell_of(y: float, gain: float, offset: float, last: float) -> np.int32:
-    place = offset + gain * octaves(y)
-    place = place if place > 0.0 else 0.0
-    return np.int32(place if place < last else last)
-
-
-@helper
-def step_of(span: float, per_tick: float, limit: float, flat: float) -> float:
-    """The length of a step in usual steps, or 0 for a gap."""
-    length = 1.0 if span <= flat else span * per_tick
-    return length if span <= limit else 0.0
-
-
-@helper
-def undoes(other: float, move: float) -> bool:
-    """Whether another increment takes ``move`` back, as the second leg of a spike does."""
-    return abs(other + move) < 0.2 * abs(move)
-
-
-@helper
-def class_of(step: float) -> np.int32:
-    place = log2_by_bits(step * 1.4142) + L.USUAL_CLASS
-    place = place if place > 0.0 else 0.0
-    return np.int32(place if place < L.CLASSES - 1.0 else L.CLASSES - 1.0)
-
-
-@helper
-def step_factors(plan: Record) -> Array:
-    """Per class, what turns Δ into the factors of the rough mean and of the rough variance."""
-    factors = np.zeros((L.CLASSES, 4))  # Rows of four, for ``look_up``.
-    for k in range(L.CLASSES):
-        decay = plan.decay * 2.0 ** (k - L.USUAL_CLASS) + 1e-12
-        for moment in range(2):
-            factors[k, moment] = math.expm1(-(moment + 1) * decay) / decay
-            factors[k, moment] /= math.expm1(-(moment + 1) * (plan.decay + 1e-12))
-            factors[k, moment] *= plan.decay + 1e-12
-    return factors
-
-
-@helper
-def tabulate(plan: Record, screen: Record, rough: Array, table: Array) -> None:
-    """Spread a rough fit over the cells: linear in the mean, and in the log of the variance."""
-    count = screen.nodes
-    j = 0
-    for cell in range(plan.cells):
-        place = (cell + 0.5 - plan.offset) / plan.gain
-        while j < count - 2 and octaves(rough[j + 1, 0] * plan.inverse) < place:
-            j += 1
-        k = min(j + 1, count - 1)
-        left, right = octaves(rough[j, 0] * plan.inverse), octaves(rough[k, 0] * plan.inverse)
-        share = (place - left) / (right - left) if k > j else 0.5
-        near = j if share < 0.5 else k
-        slope = screen.slope
-        log_variance = rough[j, 2] + share * (rough[k, 2] - rough[j, 2])
-        if share < 0 or share > 1:
-            log_variance = min(max(log_variance, rough[near, 2] - 0.5), rough[near, 2] + 3.0)
-        elif k > j:
-            slope = (rough[k, 1] - rough[j, 1]) / (rough[k, 0] - rough[j, 0])
-        table[cell, L.INTERCEPT] = rough[near, 1] - slope * rough[near, 0]
-        table[cell, L.SLOPE] = slope
-        table[cell, L.PRECISION] = math.exp(-0.5 * log_variance)
-        table[cell, L.ZONE] = near * L.ZONES // count
+def cell_of(
+    v: float, centre: float, inverse: float, gain: float, offset: float, last: float
+) -> int:
+    return int(min(max(offset + gain * octaves((v - centre) * inverse), 0.0), last))
 
 
 @kernel
-def tabulate_all(plans: Array, screens: Array, roughs: Array, tables: Array) -> None:
-    for s in range(screens.shape[0]):
-        if plans[s].status == 0:
-            for g in range(screens.shape[1]):
-                tabulate(plans[s], screens[s, g], roughs[s, g], tables[s, g])
+def _place(v: Array, owner: Array, warps: Array, width: int, bins: Array) -> None:
+    for i in range(v.size):
+        centre, inverse, gain, offset, count = warps[owner[i]]
+        bins[i] = bins[i] * width + cell_of(v[i], centre, inverse, gain, offset, count - 1)
 
 
-@kernel
-def step_lengths(plans: Array, series: Array, ticks: Array, lengths: Array) -> None:
-    """The time from each tick to the next, by the clock of its series; 0 for a gap."""
-    for i in range(lengths.size):
-        plan = plans[series[i]]
-        lengths[i] = plan.dt * step_of(
-            ticks[i + 1] - ticks[i], 1 / plan.usual, plan.limit, plan.flat
-        )
+def step_class(step: Array) -> Array:
+    """The class of each step: the power of two nearest to it."""
+    return np.clip(np.frexp(step * np.sqrt(2))[1] - 1 + L.USUAL_CLASS, 0, L.CLASSES - 1)
+
+
+@dataclass(frozen=True)
+class Cells:
+    #: (fit, input, 5): centre, inverse, gain, offset and the number of cells.
+    warps: Array
+
+    @property
+    def widths(self) -> Array:
+        """For each input, the most cells that any fit has."""
+        return self.warps[..., 4].max(0).astype(int)
+
+    def wrapped(self, turns: Array, owner: Array, j: int) -> Array:
+        """A periodic input within its cells, whose first is centred on zero."""
+        return turns - np.floor(turns + 0.5 / self.warps[:, j, 4][owner])
+
+    def bins(self, v: list[Array], owner: Array) -> Array:
+        """One index for the cells of all inputs."""
+        bins = np.zeros(len(owner), np.int32)
+        for j, width in enumerate(self.widths):
+            _place(frozen(v[j]), frozen(owner, np.int32), frozen(self.warps[:, j]), width, bins)
+        return bins
+
+    def states(self, places: Array) -> Array:
+        """The inputs (fit, input, point) at places counted in cells."""
+        centre, inverse, gain, offset, _ = np.moveaxis(self.warps, -1, 0)[..., None]
+        size = np.abs(places - offset) / gain
+        whole = np.floor(np.minimum(size, 900))
+        return centre + np.sign(places - offset) * (2**whole * (1 + size - whole) - 1) / inverse
+
+    def reaching(self, low: Array, high: Array) -> "Cells":
+        """As many cells, stretched to reach from low to high (fit, input) as well."""
+        centre, inverse, gain, offset, count = np.moveaxis(self.warps, -1, 0)
+        below = np.fmax(offset / gain, _reach(np.maximum(centre - low, 0) * inverse))
+        above = np.fmax((count - offset) / gain, _reach(np.maximum(high - centre, 0) * inverse))
+        gain = count / (below + above)
+        return replace(self, warps=np.stack([centre, inverse, gain, gain * below, count], -1))
+
+
+def _reach(y: Array) -> Array:
+    """A little more than octaves(y), by an odd amount, so that round values avoid the borders."""
+    return 1.07 * np.log2(1 + np.abs(y)) + 0.013
+
+
+def lay_out(ordered: list[Array], inputs: Inputs, whole: bool, groups: int) -> Cells:
+    """The cells of each series, from a sorted sample (series, value) of each input, NaN last."""
+    sizes = np.count_nonzero(ordered[0] == ordered[0], axis=1)
+    counts = np.array(_COUNTS[min(len(inputs), len(_COUNTS))])
+    count = counts[np.searchsorted(_SIZES, sizes, side="right")]
+    spare = inputs.plain and not whole
+    if spare:
+        count = np.full(len(sizes), _SPARE * counts[-1] if groups <= 16 else counts[1])
+    warps = []
+    for values, kind in zip(ordered, inputs.kinds, strict=True):
+        if kind in ("cycle", "angle", "time"):
+            warps.append(_even(count, kind))
+        else:
+            warps.append(_warped(values, sizes, count, spare))
+    return Cells(np.moveaxis(np.array(warps), -1, 0))
+
+
+def _even(count: Array, kind: str) -> Array:
+    """Cells of one width: on [−1, 1] for time, and otherwise on one turn."""
+    zero = np.zeros(len(count))
+    if kind == "time":
+        return np.array([zero, zero + 0.5, count * 0.9991, count / 2, count])
+    count = _FEWEST_PHASES * -(-count // _FEWEST_PHASES)
+    return np.array([zero, zero + 1, count, zero + 0.5, count])
+
+
+def _warped(ordered: Array, sizes: Array, count: Array, spare: bool) -> Array:
+    last, rows = np.maximum(sizes - 1, 0)[:, None], np.arange(len(sizes))[:, None]
+    quantiles = ordered[rows, (_LEVELS * last).astype(int)]
+    bulk = ordered[rows, (np.array([0.004, 0.996]) * last).astype(int)]
+    useless = ~(quantiles[:, -1] > quantiles[:, 0])
+    quantiles[useless], bulk[useless] = _LEVELS, _LEVELS[[0, -1]]
+
+    # The densest eighth of the data sets the centre and the width. Ties go to the first.
+    widths = (quantiles[:, 4:] - quantiles[:, :-4]) * (1 + 1e-4 * np.arange(29))
+    densest = np.argmin(np.where(widths > 0, widths, np.inf), axis=1)[:, None]
+    width = widths[rows, densest]
+    centre = quantiles[rows, densest] + 0.4871 * width
+    # Where paths close in on a boundary, every order of magnitude needs cells of its own.
+    for end, inner, window in ((0, 1, 0), (-1, -2, 28)):
+        gap = np.abs(quantiles[:, [inner]] - quantiles[:, [end]])
+        piled = (densest == window) & (gap > 1e-9 * width) & (gap < width / 12)
+        centre = np.where(piled, quantiles[:, [end]], centre)
+        width = np.where(piled, gap / 4, width)
+    inverse = 1 / (3 * width)
+    # A stray value may stretch the cells to 8 times the reach of the bulk, and no further.
+    reach = np.minimum(
+        _reach((quantiles[:, [0, -1]] - centre) * inverse), _reach((bulk - centre) * inverse) + 3
+    )
+    reach += _SPARE_REACH * spare * reach.sum(axis=1, keepdims=True)
+    gain = count / reach.sum(axis=1)
+    return np.array([centre[:, 0], inverse[:, 0], gain, gain * reach[:, 0], count])

@@ -24,8 +24,8 @@ def _result(value: Any) -> Any:
 class Threads:
     """Runs tasks in the order given, so a task's inputs are always ahead of it in the queue."""
 
-    def __init__(self, values: Any, cell_axes: int, tile: int) -> None:
-        self.values = values
+    def __init__(self, arrays: Sequence[Any], cell_axes: int, tile: int) -> None:
+        self.arrays, self.shape, values = arrays, arrays[0].shape, arrays[0]
         cells, rest = values.shape[:cell_axes], values.shape[cell_axes:]
         series = int(np.prod(cells))
         threads = numba.config.NUMBA_NUM_THREADS
@@ -42,7 +42,7 @@ class Threads:
         self._futures: list[Future[Any]] = []
 
     def read(self, box: Box) -> Any:
-        return self.values[box]
+        return tuple(array[box] for array in self.arrays)
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if self._inline:
@@ -59,12 +59,12 @@ class Threads:
 
 
 class Graph:
-    """Collects tasks in a dask graph, on the array's own chunks."""
+    """Collects tasks in a dask graph, on the chunks that the arrays share."""
 
-    def __init__(self, values: Any, cell_axes: int, tile: int) -> None:
-        self.values, self._sources = values, [values]
+    def __init__(self, arrays: Sequence[Any], cell_axes: int, tile: int) -> None:
+        self.arrays, self.shape, self._sources = arrays, arrays[0].shape, list(arrays)
         self._name, self._tasks = f"xdiff-{uuid.uuid4().hex}", {}  # type: ignore[var-annotated]
-        self._starts = [np.cumsum((0, *sizes)) for sizes in values.chunks]
+        self._starts = [np.cumsum((0, *sizes)) for sizes in arrays[0].chunks]
         self.cuts = [
             [slice(int(a), int(b)) for a, b in itertools.pairwise(starts) if b > a]
             for starts in self._starts
@@ -85,11 +85,9 @@ class Graph:
             for starts, cut in zip(self._starts, box, strict=True)
         ]
         bounds = [starts[i : i + 2] for starts, i in zip(self._starts, index, strict=True)]
-        chunk = TaskRef((self.values.name, *index))
+        chunks = [TaskRef((array.name, *index)) for array in self.arrays]
         inner = [(cut.start - a, cut.stop - a) for cut, (a, _) in zip(box, bounds, strict=True)]
-        if all(part == (0, b - a) for part, (a, b) in zip(inner, bounds, strict=True)):
-            return chunk
-        return self.call(_part, chunk, np.array(inner))
+        return self.call(_parts, np.array(inner), *chunks)
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         from dask.task_spec import Task, TaskRef
@@ -128,8 +126,8 @@ class Graph:
         """Load the chunks anew once ``after`` is done, instead of keeping them all until then."""
         from dask.graph_manipulation import bind
 
-        self.values = bind(self.values, self._delayed(after))
-        self._sources.append(self.values)
+        self.arrays = bind(list(self.arrays), self._delayed(after))
+        self._sources += self.arrays
 
     def to_array(self, handles: Sequence[Any], chunks: Any, dtype: np.dtype[Any]) -> Any:
         import dask.array
@@ -165,8 +163,8 @@ def _compute(work: Any) -> Any:
         return work.compute()
 
 
-def _part(chunk: Any, bounds: Any) -> Any:
-    return chunk[tuple(slice(a, b) for a, b in bounds)]
+def _parts(bounds: Any, *chunks: Any) -> tuple[Any, ...]:
+    return tuple(chunk[tuple(slice(a, b) for a, b in bounds)] for chunk in chunks)
 
 
 def _listed(*values: Any) -> tuple[Any, ...]:

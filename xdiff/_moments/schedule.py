@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
@@ -10,9 +10,20 @@ from typing import Any, Protocol
 import numpy as np
 
 from xdiff._errors import Status
-from xdiff._moments.blocks import Box, Context, context_of, sample_block, sample_positions
+from xdiff._moments.blocks import (
+    Box,
+    Context,
+    arrays_of,
+    context_of,
+    sample_block,
+    sample_positions,
+)
+from xdiff._moments.inputs import Inputs
+from xdiff._moments.powers import PowerCells
 from xdiff._moments.runners import Graph, Threads
-from xdiff._moments.sums import PowerCells, Sums, combine, measure, merge, scan
+from xdiff._moments.scan import combine, measure, merge, scan
+from xdiff._moments.sentinels import Extremes
+from xdiff._moments.sums import Sums
 from xdiff._moments.survey import Survey, take_survey
 from xdiff._paths import Paths
 from xdiff._paths.timing import Timing
@@ -21,6 +32,9 @@ from xdiff._types import Array
 _FAN_IN = 8
 #: A sample with fewer values than this is retaken, larger, if the series has many more.
 _THIN = 2000
+#: Passes over a series whose sums keep contradicting the pilot: the second has cells for all of
+#: the data, and the third a pilot in those cells. A lazy graph cannot loop, and always makes two.
+_MOST_PASSES = 3
 
 
 class Solver(Protocol):
@@ -46,6 +60,7 @@ class Solver(Protocol):
 @dataclass(frozen=True)
 class _Job:
     solver: Solver
+    inputs: Inputs
     timing: Timing
     groups: int
     #: Where the survey samples, or None if it reads everything.
@@ -53,47 +68,72 @@ class _Job:
     lazy: bool
 
 
-def run(paths: Paths, solver: Solver, lazy: bool) -> tuple[Any, Solver, Timing]:
+def run(
+    paths: Paths, drivers: Sequence[Any], inputs: Inputs, solver: Solver, lazy: bool
+) -> tuple[Any, Solver, Timing]:
     """Records of shape (cells..., group), with the solver and the timing that made them."""
     values, axes = paths.values, len(paths.cell_shape)
     groups = len(paths.groups.labels) if paths.groups else 1
     series = math.prod(paths.cell_shape)
     context, timing = context_of(paths)
-    tile = max(min(512 // groups, (1 << 20) // min(paths.size, 1 << 17)), 1)
-    runner = (Threads if isinstance(values, np.ndarray) else Graph)(values, axes, tile)
+    tile = min(512 // groups, (1 << 18) // min(paths.size, 1 << 17)) // len(inputs) ** 2
+    runner = (Graph if paths.chunked else Threads)(arrays_of(paths, drivers), axes, max(tile, 1))
     tiles = list(itertools.product(*runner.cuts[:axes]))
-    job = _Job(solver, timing, groups, sample_positions(values.shape[axes:], series, 1), lazy)
+    positions = sample_positions(values.shape[axes:], series, 1)
+    job = _Job(solver, inputs, timing, groups, positions, lazy)
 
     surveys = [_survey(runner, job, context, tile) for tile in tiles]
-    if lazy:
-        assert isinstance(runner, Graph)
-        evidence = _tree(runner, _added, [runner.call(solver.evidence, s) for s in surveys])
-        runner.read_again(evidence)
-    else:
-        job, found = _settle(runner, job, context, tiles, runner.compute(surveys))
-        evidence = runner.share(sum(map(job.solver.evidence, found)))
-        surveys = [runner.share(survey) for survey in found]
-    records = [
-        _sum_and_solve(runner, job, context, tile, survey, evidence)
-        for tile, survey in zip(tiles, surveys, strict=True)
-    ]
-    if lazy:
-        assert isinstance(runner, Graph)
-        chunks = [tuple(cut.stop - cut.start for cut in cuts) for cuts in runner.cuts[:axes]]
-        return runner.to_array(records, (*chunks, (groups,)), solver.dtype), solver, timing
-    whole = np.empty((*paths.cell_shape, groups), job.solver.dtype)
-    parts = runner.compute(records)
-    del records
-    for box in reversed(tiles):
-        whole[box] = parts.pop()
-    return whole, job.solver, job.timing
+    if isinstance(runner, Graph) and lazy:
+        return _lazily(runner, job, context, tiles, surveys), solver, timing
+    job, surveys = _settle(runner, job, context, tiles, runner.compute(surveys))
+    evidence = sum(map(job.solver.evidence, surveys))
+    records = np.empty((*paths.cell_shape, groups), job.solver.dtype)
+    for done in range(1, _MOST_PASSES + 1):
+        shared = runner.share(evidence)
+        finish = partial(_solve, job.solver, done == _MOST_PASSES)
+        parts = runner.compute(
+            [
+                _sum(runner, job, context, tile, runner.share(survey), finish, shared)
+                for tile, survey in zip(tiles, surveys, strict=True)
+            ]
+        )
+        again = []
+        for tile in reversed(tiles):
+            if isinstance(part := parts.pop(), Survey):
+                again.append((tile, part))
+            else:
+                records[tile] = part.reshape(records[tile].shape)
+        if not again:
+            break
+        tiles, surveys = map(list, zip(*again, strict=True))
+    return records, job.solver, job.timing
+
+
+def _lazily(
+    runner: Graph, job: _Job, context: Context, tiles: list[Box], surveys: list[Any]
+) -> Any:
+    solver = job.solver
+    evidence = _tree(runner, _added, [runner.call(solver.evidence, s) for s in surveys])
+    runner.read_again(evidence)
+    if job.positions is not None and solver.powers is None:
+        surveys = [
+            _sum(runner, job, context, tile, survey, _correct)
+            for tile, survey in zip(tiles, surveys, strict=True)
+        ]
+        runner.read_again(_tree(runner, _added, [runner.call(solver.evidence, s) for s in surveys]))
+    records = []
+    for tile, survey in zip(tiles, surveys, strict=True):
+        flat = _sum(runner, job, context, tile, survey, partial(_solve, solver, True), evidence)
+        records.append(runner.call(np.reshape, flat, (*(cut.stop - cut.start for cut in tile), -1)))
+    chunks = [tuple(cut.stop - cut.start for cut in cuts) for cuts in runner.cuts[: len(tiles[0])]]
+    return runner.to_array(records, (*chunks, (job.groups,)), solver.dtype)
 
 
 def _settle(
     runner: Threads | Graph, job: _Job, context: Context, tiles: list[Box], surveys: list[Survey]
 ) -> tuple[_Job, list[Survey]]:
     """Survey again if the first look changed the unit of time, or missed most of a series."""
-    shape = runner.values.shape[context.cell_axes :]
+    shape = runner.shape[context.cell_axes :]
     timing = job.timing.with_hours(int(np.bitwise_or.reduce([s.hours for s in surveys])))
     again, job = timing != job.timing, replace(job, timing=timing)
     sampled = np.concatenate([survey.plans["sampled"] for survey in surveys])
@@ -114,7 +154,7 @@ def _boxes(runner: Threads | Graph, tile: Box) -> Iterator[Box]:
 
 
 def _everything(runner: Threads | Graph, tile: Box) -> Box:
-    return (*tile, *(slice(0, n) for n in runner.values.shape[len(tile) :]))
+    return (*tile, *(slice(0, n) for n in runner.shape[len(tile) :]))
 
 
 def _tree(
@@ -143,7 +183,7 @@ def _survey(runner: Threads | Graph, job: _Job, context: Context, tile: Box) -> 
     whole = _everything(runner, tile)
     boxes = [whole] if isinstance(runner, Threads) else list(_boxes(runner, tile))
     places: list[Any] = [box[len(tile) :] for box in boxes]
-    shape = runner.values.shape[len(tile) :]
+    shape = runner.shape[len(tile) :]
     if job.positions is None:
         parts = [runner.read(box) for box in boxes]
     elif len(boxes) == 1:
@@ -170,8 +210,8 @@ def _survey(runner: Threads | Graph, job: _Job, context: Context, tile: Box) -> 
     return runner.call(partial(_look, job, context.within(whole), shape, places), exact, *parts)
 
 
-def _pick(positions: tuple[Array, ...], chunk: Array) -> Array:
-    return chunk[(slice(None),) * (chunk.ndim - len(positions)) + positions]
+def _pick(positions: tuple[Array, ...], chunks: Sequence[Array]) -> list[Array]:
+    return [chunk[..., *positions] for chunk in chunks]
 
 
 def _look(
@@ -180,19 +220,19 @@ def _look(
     shape: tuple[int, ...],
     places: list[Any],
     exact: Array | None,
-    *parts: Array,
+    *parts: Sequence[Array],
 ) -> Survey:
     sample = parts[0]
-    if len(parts) > 1 or sample.shape[context.cell_axes :] != shape:
-        sample = np.empty((*sample.shape[: context.cell_axes], *shape), sample.dtype)
+    if len(parts) > 1 or sample[0].shape[context.cell_axes :] != shape:
+        sample = [np.empty((*a.shape[: context.cell_axes], *shape), a.dtype) for a in sample]
         for place, part in zip(places, parts, strict=True):
-            sample[..., *place] = part
+            for whole, piece in zip(sample, part, strict=True):
+                whole[..., *place] = piece
     block = sample_block(sample, context, job.positions)
-    survey = take_survey(block, job.positions is None, job.groups, job.timing)
+    survey = take_survey(block, job.inputs, job.positions is None, job.groups, job.timing)
     if exact is not None:
-        survey = survey.with_extremes(exact[3], exact[4])
+        survey = survey.with_extremes(Extremes(exact[3:].T[None], np.zeros(survey.ranges.shape)))
         plans = survey.plans
-        plans["status"][np.isinf(exact[3:]).any(0) & (exact[0] > 0)] = Status.INFINITE_VALUES
         plans["count"], plans["mean"], plans["low"], plans["high"] = exact[[0, 1, 3, 4]]
         plans["std"] = np.sqrt(np.abs(exact[2]) / np.maximum(exact[0], 1))
     if job.lazy and not job.timing.survives(survey.hours):  # The unit is already on the labels.
@@ -201,17 +241,22 @@ def _look(
     return survey
 
 
-def _sum_and_solve(
-    runner: Threads | Graph, job: _Job, context: Context, tile: Box, survey: Any, evidence: Any
+def _sum(
+    runner: Threads | Graph,
+    job: _Job,
+    context: Context,
+    tile: Box,
+    survey: Any,
+    finish: Callable[..., Any],
+    *others: Any,
 ) -> Any:
-    powers, length = job.solver.powers, runner.values.shape[-1]
-    finish = partial(_solve, job.solver, tuple(cut.stop - cut.start for cut in tile))
+    """Pass over a tile, and call ``finish(survey, sums, *others)``."""
+    powers, length = job.solver.powers, runner.shape[-1]
     boxes = list(_boxes(runner, tile))
     if len(boxes) == 1:
         add_up = partial(scan, powers, context.within(boxes[0]), True, True)
-        return runner.call(
-            partial(_scan_and_solve, finish, add_up), survey, evidence, runner.read(boxes[0])
-        )
+        task = partial(_scan_and_finish, add_up, finish)
+        return runner.call(task, survey, runner.read(boxes[0]), *others)
     sets = []
     for _, stretch in itertools.groupby(boxes, key=lambda box: box[:-1]):
         parts = []
@@ -223,22 +268,28 @@ def _sum_and_solve(
             joined = _tree(runner, partial(merge, powers, False, False), parts, survey)
             parts = [runner.call(partial(merge, powers, True, True), survey, joined)]
         sets += parts
-    return runner.call(
-        finish, survey, evidence, _tree(runner, partial(merge, powers, True, True), sets, survey)
-    )
+    sums = _tree(runner, partial(merge, powers, True, True), sets, survey)
+    return runner.call(finish, survey, sums, *others)
+
+
+def _scan_and_finish(
+    add_up: Callable[..., Sums],
+    finish: Callable[..., Any],
+    survey: Survey,
+    arrays: Any,
+    *others: Any,
+) -> Any:
+    return finish(survey, add_up(survey, arrays), *others)
+
+
+def _correct(survey: Survey, sums: Sums) -> Survey:
+    return survey.corrected(sums) or survey
 
 
 def _solve(
-    solver: Solver, shape: tuple[int, ...], survey: Survey, evidence: Array, sums: Sums
-) -> Array:
-    return solver.solve(survey, sums, evidence).reshape(*shape, -1)
-
-
-def _scan_and_solve(
-    finish: Callable[..., Array],
-    add_up: Callable[..., Sums],
-    survey: Survey,
-    evidence: Array,
-    values: Array,
-) -> Array:
-    return finish(survey, evidence, add_up(survey, values))
+    solver: Solver, last: bool, survey: Survey, sums: Sums, evidence: Array
+) -> Array | Survey:
+    """The records of a tile, or a better survey if its sums contradict the one that it has."""
+    survey = survey.with_extremes(sums.extremes)
+    better = None if last or solver.powers is not None else survey.corrected(sums)
+    return better or solver.solve(survey, sums, evidence)

@@ -1,160 +1,162 @@
-"""Statistics of the survey's residuals: what the diagnostics report and the corrections use."""
-
-import math
+"""Statistics of a sample's residuals z: their shape, their clustering, cycles and trends."""
 
 import numpy as np
+from scipy import special
 
-from xdiff._jit import helper
-from xdiff._moments import layout as L
-from xdiff._moments.cells import ramp
-from xdiff._types import Array, Record, unsigned
+from xdiff._arrays import ramp, ratio, sum_by
+from xdiff._types import Array
 
+#: The residuals' law is kept as its quantiles at these normal scores.
+SCORES = np.linspace(-4, 4, 33)
+
+#: What the sample says about one variable of one fit.
+SCREEN = np.dtype(
+    [
+        ("n", "f8"),
+        ("shoulder", "f8"),  # 0 for a normal core, 0.1 for Student's t with 5 degrees
+        ("doubt", "f8"),  # 0 if the core is normal, 1 if fat tails may not be jumps
+        ("cut", "f8"),  # |z| above which an increment is large
+        ("trust", "f8"),  # weight of the neighbours' volatility in that comparison
+        ("inflation", "f8"),  # long-run variance of z² over its variance
+        ("stuck", "f8"),  # share of steps that stay on the lowest or the highest value
+        ("cycle", "f8"),  # the period of the strongest cycle, in ticks
+        ("cycle_share", "f8"),  # the share of the state's variance that follows it
+        ("cycle_pvalue", "f8"),
+        ("cycle_noise", "f8"),  # the relative variance of σ² that follows it
+        ("cycle_noise_pvalue", "f8"),
+        ("trend_share", "f8"),  # the same for a straight line in time
+        ("trend_t", "f8"),
+        ("trend_noise", "f8"),
+        ("trend_noise_t", "f8"),
+        ("quantiles", "f8", SCORES.shape),
+    ]
+)
+#: The cut for normal residuals, which pass it once in 16,000, and what fat tails add to it.
+CUT, _FAT_CUT = 4.0, 1.5
 #: E[z²] / E[|z|]² for a normal z, given |z| < 3.
 _NORMAL_CORE = 1.555
 _PHASES = 12
 
 
-@helper
-def screen_residuals(screen: Record, z: Array, rows: Array) -> None:
-    """Shape, autocorrelation and clustering. Large values in ``z`` are then set to zero."""
-    n = z.size
-    screen.n = n
-    core = size = square = 1e-300
-    for i in range(n):
-        inside = abs(z[i]) < 3.0
-        core += 1.0 if inside else 0.0
-        size += abs(z[i]) if inside else 0.0
-        square += z[i] * z[i] if inside else 0.0
-    screen.shoulder = square * core / max(size * size, 1e-100) - _NORMAL_CORE
-    screen.doubt = ramp(screen.shoulder - 2.0 / math.sqrt(n), 0.015, 0.06)
-    screen.cut = cut = 4.0 + 1.5 * screen.doubt
+def screen(used: Array, z: Array, v: Array, move: Array, tick: Array, periods: Array) -> Array:
+    """The screens of one variable, from arrays (fit, increment) padded with zeros.
 
-    huge = wide2 = wide4 = count = m2 = m3 = m4 = 1e-100
-    for i in range(n):
-        value = z[i] if abs(z[i]) < L.HUGE_Z else 0.0
-        huge += 0.0 if abs(z[i]) < L.HUGE_Z else 1.0
-        wide2, wide4 = wide2 + value**2, wide4 + value**4
-        count += 1.0 if abs(z[i]) < cut else 0.0
-        value = value if abs(value) < cut else 0.0
-        m2, m3, m4 = m2 + value**2, m3 + value**3, m4 + value**4
-    screen.skew = m3 / count / (m2 / count) ** 1.5
-    screen.kurtosis = m4 * count / m2**2
-    noise = 9.0 / math.sqrt(n)
-    screen.dispersion = 1 + _beyond((screen.kurtosis - 3) / 2, noise)
-    screen.dispersion_large = 1 + _beyond((wide4 * n / wide2**2 - 3) / 2, noise)
-    wide2, wide4 = wide2 + huge * L.HUGE_Z**2, wide4 + huge * L.HUGE_Z**4
-    screen.dispersion_all = 1 + _beyond((wide4 * n / wide2**2 - 3) / 2, noise)
-    _clustering(screen, z, rows)
+    ``periods`` (fit, period) are the cycles to look for, in ticks; NaN is none.
+    """
+    screens = np.zeros(len(z), SCREEN)
+    screens["n"] = n = used.sum(1)
+    core = np.where(np.abs(z) < 3, np.abs(z), 0)
+    inside = np.count_nonzero(np.abs(z) < 3, axis=1) - (z.shape[1] - n)
+    screens["shoulder"] = ratio(_dot(core, core) * inside, core.sum(1) ** 2) - _NORMAL_CORE
+    screens["doubt"] = ramp(screens["shoulder"] - 2 / np.sqrt(n + 1), 0.015, 0.06)
+    screens["cut"] = CUT + _FAT_CUT * screens["doubt"]
+    screens["quantiles"] = _quantiles(np.sort(np.where(used, z, np.inf)), n)
 
-    for i in range(n):
-        z[i] = z[i] if abs(z[i]) < cut else 0.0
-    for lag in range(1, L.LAGS + 1):
-        products = scatter = squares = 1e-100
-        later, later_rows = z[lag:], rows[lag:]
-        for i in range(n - lag):
-            paired = rows[i] == later_rows[i]
-            product = z[i] * later[i] if paired else 0.0
-            products, scatter = products + product, scatter + product * product
-            squares += z[i] * z[i] if paired else 0.0
-        known = squares > 1
-        if lag == 1:
-            screen.lag1 = products / squares if known else 0.0
-            screen.lag1_se = math.sqrt(scatter) / squares if known else 1.0
-        elif known:
-            screen.later += products / squares
-            screen.later_q += products**2 / scatter
+    def centred(values: Array) -> Array:
+        return (values - ratio(values.sum(1), n)[:, None]) * used
+
+    squares = np.minimum(z * z, screens["cut"][:, None] ** 2)
+    squares = centred(ratio(squares, ratio(squares.sum(1), n)[:, None]))
+    ends = np.where(used, v, np.nan)
+    ends = (v == np.fmin.reduce(ends, 1)[:, None]) | (v == np.fmax.reduce(ends, 1)[:, None])
+    screens["stuck"] = ratio(np.count_nonzero(ends & used & (move == 0), axis=1), n)
+    z, v, time = centred(z.clip(-2 * CUT, 2 * CUT)), centred(v), centred(tick)
+    _clustering(screens, squares, used)
+    _trend(screens, z, squares, v, time)
+    span = np.sqrt(12 * ratio(_dot(time, time), n))
+    screens["cycle_pvalue"] = screens["cycle_noise_pvalue"] = 1
+    for period in periods.T:
+        if (turns := span / period > 1 / 0.6).any():
+            phase = (tick / np.where(turns, period, 1)[:, None] + 1e-4) % 1 * (_PHASES - 1e-9)
+            found = _cycle(
+                screens.copy(), phase.astype(int), used, z, squares, v, move, span / period
+            )
+            found["cycle"] = period
+            better = turns & (_strength(found) > _strength(screens))
+            screens[better] = found[better]
+    return screens
 
 
-@helper
-def _beyond(excess: float, noise: float) -> float:
-    """An excess, shrunk to zero where noise of the given size could explain it."""
-    return excess - noise * noise / excess if excess > noise else 0.0
+def _dot(a: Array, b: Array) -> Array:
+    return np.einsum("fi,fi->f", a, b)
 
 
-@helper
-def _clustering(screen: Record, z: Array, rows: Array) -> None:
-    """Long-run variance of z², from its sums over blocks of 4, 16, 64, ... steps."""
-    n, most = z.size, screen.cut**2
-    sums, counts, owner = np.empty(n), np.empty(n), np.empty(n, np.int32)
-    mean = variance = 0.0
-    for i in range(n):
-        sums[i], counts[i], owner[i] = min(z[i] * z[i], most), 1.0, rows[i]
-        mean += sums[i] / n
-    for i in range(n):
-        sums[i] -= mean
-        variance += sums[i] ** 2
-    inflation, blocks = 1.0, n
+def _quantiles(ordered: Array, n: Array) -> Array:
+    """At SCORES; NaN beyond what the sample can tell."""
+    place = special.ndtr(SCORES) * (n[:, None] + 0.25) - 0.625  # Blom's plotting positions.
+    known = (place >= 0) & (place <= n[:, None] - 1)
+    left = np.where(known, place, 0).astype(int)
+    pair = [np.take_along_axis(ordered, np.minimum(left + k, n[:, None] - 1), 1) for k in (0, 1)]
+    below, above = np.where(known, pair, np.nan)
+    return below + (place - left) * (above - below)
+
+
+def _clustering(screens: Array, squares: Array, used: Array) -> None:
+    """The long-run variance of z², from its sums over blocks of 4, 16, 64, ... steps."""
+    n, variance = screens["n"], _dot(squares, squares)
+    sums, counts, inflation = squares, used, np.ones(len(n))
     for level in range(7):
-        merged = i = 0
-        scatter = weight = 0.0
-        while i < blocks:
-            row, total, count, stop = owner[i], 0.0, 0.0, min(i + 4, blocks)
-            while i < stop and owner[i] == row:
-                total, count, i = total + sums[i], count + counts[i], i + 1
-            sums[merged], counts[merged], owner[merged] = total, count, row
-            merged, scatter, weight = merged + 1, scatter + total**2, weight + count**2
-        blocks = merged
-        if blocks < 6 or variance <= 0 or weight < 1.5 * n:
-            break
-        ratio = scatter / variance * blocks / (blocks - 1)
+        starts = np.arange(0, sums.shape[1], 4)
+        sums, counts = (np.add.reduceat(a, starts, 1, dtype=float) for a in (sums, counts))
+        blocks = np.ceil(n / 4 ** (level + 1))
+        excess = ratio(_dot(sums, sums) * blocks, variance * (blocks - 1))
         # Wilson and Hilferty's normal score of a chi-squared variable.
-        spread = 2 * weight / (9 * n * n)
-        score = (ratio ** (1 / 3) - 1 + spread) / math.sqrt(spread)
-        inflation = max(inflation, 1 + (ratio - 1) * ramp(score, 2.5, 4.5))
-        if level <= 1:
-            screen.clustering = (ratio - 1) / (weight / n - 1) * variance / (n * mean * mean)
-            screen.clustering_t = score
-            screen.trust = max(1 - 1 / inflation, 0.0)
-    screen.dispersion *= inflation
-    screen.dispersion_large *= inflation
-    screen.dispersion_all *= inflation
+        spread = ratio(2 * _dot(counts, counts), 9 * n * n, 1.0)
+        score = (np.cbrt(excess) - 1 + spread) / np.sqrt(spread)
+        inflation = np.maximum(inflation, 1 + (excess - 1) * ramp(score, 2.5, 4.5) * (blocks >= 6))
+        if level == 1:
+            screens["trust"] = 1 - 1 / inflation
+    screens["inflation"] = inflation
 
 
-@helper
-def screen_cycles(
-    plan: Record, screen: Record, x: Array, d: Array, z: Array, tick: Array, periods: Array
-) -> None:
-    """Signs that the mean depends on time, and that the state sticks to a bound."""
-    n = x.size
-    low, high = plan.low - plan.centre, plan.high - plan.centre
-    sx = st = sz = szz = stuck = 0.0
-    for i in range(n):
-        sx, st, sz, szz = sx + x[i] / n, st + tick[i] / n, sz + z[i] / n, szz + z[i] * z[i] / n
-        stuck += 1.0 if (d[i] == 0.0) & ((x[i] == low) | (x[i] == high)) else 0.0
-    screen.stuck = stuck / n
-    sxx = stt = sxt = szt = sdd = 0.0
-    for i in range(n):
-        t = tick[i] - st
-        sxx, stt = sxx + (x[i] - sx) ** 2, stt + t * t
-        sxt, szt = sxt + (x[i] - sx) * t, szt + z[i] * t
-        sdd += d[i] * d[i]
-    if not sxx * stt * szz > 0:
-        return
-    screen.trend = sxt * sxt / (sxx * stt)
-    screen.trend_t = szt / math.sqrt(szz * stt * max(1 - screen.trend, 0.1))
+def _trend(screens: Array, z: Array, squares: Array, v: Array, time: Array) -> None:
+    n, spread = screens["n"], _dot(time, time)
 
-    best = -np.inf
-    for period in periods:
-        if not (3.9 * plan.usual <= period <= 0.6 * math.sqrt(12 * stt / n)):
-            continue
-        sums = np.zeros((_PHASES, 3))
-        turns = 1 / period
-        for i in range(n):
-            turn = tick[i] * turns + 1e-4
-            phase = unsigned((turn - np.floor(turn)) * (_PHASES - 1e-9))
-            sums[phase, 0] += 1
-            sums[phase, 1] += x[i] - sx
-            sums[phase, 2] += z[i] - sz
-        df, share, chi2 = -1.0, 0.0, 0.0
-        for phase in range(_PHASES):
-            if sums[phase, 0]:
-                df += 1
-                share += sums[phase, 1] ** 2 / sums[phase, 0] / sxx
-                chi2 += sums[phase, 2] ** 2 / sums[phase, 0] / szz
-        # A strong cycle makes the state a calendar, and the drift absorbs it. It then shows
-        # against the number of independent anomalies.
-        if share > 0.5 and 2.9 * period <= math.sqrt(12 * stt / n):
-            chi2 = max(chi2, n * sdd / (12 * sxx) * share / (1.001 - share) ** 2)
-        if df > 0 and chi2 / df * share > best:
-            best = chi2 / df * share
-            screen.season, screen.season_chi2, screen.season_df = share, chi2, df
+    def correlation(values: Array) -> Array:
+        return ratio(_dot(values, time), np.sqrt(_dot(values, values) * spread))
+
+    screens["trend_share"] = share = correlation(v) ** 2
+    screens["trend_t"] = correlation(z) * np.sqrt(n / np.maximum(1 - share, 0.1))
+    screens["trend_noise"] = ratio(_dot(squares, time) ** 2, spread * n)
+    # Clusters of volatility make a trend in it likelier by chance.
+    screens["trend_noise_t"] = correlation(squares) * np.sqrt(n * (1 - screens["trust"]) ** 2)
+
+
+def _cycle(
+    screens: Array,
+    phase: Array,
+    used: Array,
+    z: Array,
+    squares: Array,
+    v: Array,
+    move: Array,
+    turns: Array,
+) -> Array:
+    """An analysis of variance by phase: of the state, of z, and of z²."""
+    n, counts = screens["n"], sum_by(phase, used, _PHASES)
+    df = np.maximum(np.count_nonzero(counts, axis=1) - 1, 1)
+
+    def explained(values: Array) -> Array:
+        between = ratio(sum_by(phase, values, _PHASES) ** 2, counts).sum(1)
+        return ratio(between, _dot(values, values))
+
+    screens["cycle_share"] = share = explained(v)
+    # A strong cycle makes the state a calendar, and the drift absorbs it. It then shows against
+    # the number of independent anomalies.
+    absorbed = n * ratio(_dot(move, move), 12 * _dot(v, v)) * share / (1.001 - share) ** 2
+    chi2 = np.maximum(n * explained(z), absorbed * (share > 0.5) * (turns >= 2.9))
+    screens["cycle_pvalue"] = special.chdtrc(df, chi2)
+    chi2 = n * explained(squares)
+    screens["cycle_noise"] = np.maximum(chi2 - df, 0) * ratio(_dot(squares, squares), n * n)
+    # Clusters as long as a phase raise chi-squared too. A cycle must beat what is left of them.
+    clusters = np.maximum(screens["inflation"] - chi2 / df / np.maximum(turns, 1), 1)
+    screens["cycle_noise_pvalue"] = special.chdtrc(df, chi2 / clusters)
+    return screens
+
+
+def _strength(screens: Array) -> Array:
+    def surprise(name: str) -> Array:
+        return -np.log(screens[name] + 1e-300)
+
+    of_mean = screens["cycle_share"] * surprise("cycle_pvalue")
+    return of_mean + screens["cycle_noise"] * surprise("cycle_noise_pvalue")

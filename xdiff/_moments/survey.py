@@ -1,133 +1,233 @@
-"""The survey: from a bounded sample, each series' clock, cells, rough fit and screens."""
+"""The survey: from a bounded sample, each series' clock, coordinates, cells, pilot and screens."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from xdiff._arrays import choose, take
 from xdiff._errors import Status
 from xdiff._moments import layout as L
+from xdiff._moments import screens as S
 from xdiff._moments.blocks import Block
+from xdiff._moments.cells import lay_out
 from xdiff._moments.clock import set_clocks
-from xdiff._moments.rough import survey_all
+from xdiff._moments.frame import frame_of
+from xdiff._moments.increments import Increments
+from xdiff._moments.inputs import Inputs
+from xdiff._moments.local_pilot import LocalPilot
+from xdiff._moments.pilot import Pilot, Residuals
+from xdiff._moments.polynomial_pilot import PolynomialPilot
+from xdiff._moments.rows import Rows, padded
+from xdiff._moments.sentinels import Extremes, sentinels_in
+from xdiff._moments.sums import Sums
 from xdiff._paths.timing import Timing, open_hours
 from xdiff._types import Array
 
-#: Customary codes for a missing value.
-_CODES = [99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 99999, 999999, 32767, 32768, 9.99e8]
-_CODES += [1e20, 1e30, 1e33, 1e34, 1e35, 1e36, 1e37, 1e38]
-_SENTINELS = np.array([-99, *_CODES, *np.negative(_CODES)])
-_LEVELS = np.linspace(0, 1, 33)
+#: The pilot has missed something if this many increments, and this share of them, lie where it
+#: is off by a deviation in the mean or by a factor of _OFF in the variance, or beyond its cells.
+_MANY, _SHARE, _OFF = 100, 1e-4, 4.0
+#: A step that forgets more than this blurs the pilot at the state where it lands.
+_COARSE = 0.05
 
 
 @dataclass
 class Survey:
+    #: For each series.
     plans: Array
+    #: The range of the sample, (variable, series, 2).
+    ranges: Array
+    pilot: Pilot
+    #: (fit, variable), and the sample's sums of z.
     screens: Array
-    roughs: Array
+    z_sums: Array
     #: The hours of the day that hold data, one bit each, for intraday data with holes.
     hours: int = 0
     whole: bool = True
+    #: The length of a tick in days, if the axis has dates or durations; otherwise negative.
+    tick: float = -1.0
 
-    def with_extremes(self, *extremes: Array) -> "Survey":
-        """Flag the series whose least or greatest value is a sentinel that the sample missed."""
-        plans = self.plans.copy()
-        for value in extremes:
-            known = np.flatnonzero((plans["status"] == 0) & np.isfinite(value))
-            found = known[is_sentinel(value[known], plans["low"][known], plans["high"][known])]
-            plans["status"][found], plans["sentinel"][found] = (
-                Status.UNDECLARED_SENTINEL,
-                value[found],
-            )
+    @property
+    def inputs(self) -> Inputs:
+        return self.pilot.frame.inputs
+
+    @property
+    def groups(self) -> int:
+        return len(self.screens) // len(self.plans)
+
+    @property
+    def rules(self) -> Array:
+        """How large increments are judged: (fit, variable, cut / trust / coarse)."""
+        return _rules(self.pilot, self.screens["cut"], self.screens["trust"])
+
+    def with_extremes(self, extremes: Extremes) -> "Survey":
+        """Flag the series with an infinite value, or with a sentinel, that the sample missed."""
+        plans, sentinel = self.plans.copy(), extremes.sentinels(self.ranges)
+        found = (plans["status"] == 0) & ~np.isnan(sentinel)
+        plans["status"][found], plans["sentinel"][found] = (
+            Status.UNDECLARED_SENTINEL,
+            sentinel[found],
+        )
+        infinite = (extremes.values == [-np.inf, np.inf]).any((0, 2))
+        plans["status"][infinite] = Status.INFINITE_VALUES
         return replace(self, plans=plans)
 
+    def corrected(self, sums: Sums) -> "Survey | None":
+        """A survey with a new pilot wherever the sums of all data contradict this one, or None."""
+        if self.whole:
+            return None
+        old, rows = self.pilot, sums.rows(self.pilot)
+        lost = _many(rows, _beyond_cells(old, rows))
+        reach = np.where(lost[:, None, None] & ~self.inputs.periodic[:, None], sums.extents, np.nan)
+        cells = choose(lost, old.cells.reaching(reach[..., 0], reach[..., 1]), old.cells)
+        new = replace(old, cells=cells).refitted(rows, under=old)
+        (mean, variance), (new_mean, new_variance) = old.moments(rows), new.moments(rows)
+        off = ((new_mean - mean) ** 2 > variance) | (
+            np.abs(np.log(new_variance / variance)) > np.log(_OFF)
+        )
+        # A group that the sample hardly saw has no pilot of its own.
+        unseen = self.screens["n"][:, 0] < np.minimum(_MANY, rows.count.sum(1) / 4)
+        wrong = lost | _many(rows, off.any(-1)) | unseen
+        return replace(self, pilot=choose(wrong, new, old)) if wrong.any() else None
 
-def cells_for(size: Array | int, whole: bool, groups: int) -> Array:
-    """How many cells a series gets. A sample needs spare ones, for states that it missed."""
-    if not whole:
-        return np.full(np.shape(size), 1024 if groups <= 16 else 256)
-    return np.select([np.less(size, 1500), np.less(size, 20_000)], [96, 256], 512)
+
+def _many(rows: Rows, which: Array) -> Array:
+    return (rows.count * which).sum(1) > _MANY + _SHARE * rows.count.sum(1)
 
 
-def take_survey(sample: Block, whole: bool, groups: int, timing: Timing) -> Survey:
-    count = len(sample.values)
-    values = sample.values
-    if (absent := (values == L.FILL) | np.isnan(sample.ticks)).any():
-        values = np.where(absent, np.nan, values)
-        values.flags.writeable = False
-    present = values == values
+def _beyond_cells(pilot: Pilot, rows: Rows) -> Array:
+    count = pilot.cells.warps[..., 4:]
+    ends = pilot.cells.states(np.concatenate([0 * count - 1, count + 1], -1))[:, None]
+    beyond = (rows.inputs < ends[..., 0]) | (rows.inputs > ends[..., 1])
+    return beyond.any(-1) & pilot.frame.inputs.binned
+
+
+def _rules(pilot: Pilot, cut: Array | float, trust: Array | float) -> Array:
+    coarse = np.maximum(2 * pilot.pull, -pilot.slope) > _COARSE
+    return np.stack(np.broadcast_arrays(cut, trust, coarse), -1).astype(float)
+
+
+def take_survey(sample: Block, inputs: Inputs, whole: bool, groups: int, timing: Timing) -> Survey:
+    count, states = sample.shape[0], sample.values[: inputs.variables]
+    present = np.logical_and.reduce([values == values for values in states]) & ~np.isnan(
+        sample.times
+    )
     plans = np.zeros(count, L.PLAN)
-    plans["sampled"] = np.count_nonzero(present, axis=(1, 2))
-    _lay_out(plans, np.sort(values.reshape(count, -1)), whole, groups)
-    set_clocks(plans, present, sample.ticks, timing)
+    plans["sampled"], plans["wall"] = np.count_nonzero(present, axis=(1, 2)), np.nan
+    ordered = [np.sort(np.where(present, values, np.nan).reshape(count, -1)) for values in states]
+    ranges = _set_status(plans, ordered)
+    set_clocks(plans, present, sample.times, timing)
 
-    screens = np.zeros((count, groups), L.SCREEN)
-    nodes = min(L.NODES, values[0].size // 20 + 3)
-    roughs = np.zeros((count, groups, nodes, 3))
-    scale = timing.scale
+    scale, hours = timing.scale, 0
+    if timing.even and scale.tick < 1 / 16 and scale.weekday is not None and not present.all():
+        times = np.broadcast_to(sample.times, present.shape)[present]
+        hours = open_hours(np.unique(times), scale) if scale.tick > 0.9 / 1440 else 0
+
+    increments = Increments(sample, plans, inputs, groups)
+    if inputs.kinds[0] == "state" and inputs.variables == 1:
+        _look_at_ends(plans, increments)
+    step = increments.step.copy()
+    pilot = _first_pilot(increments, ordered[0], whole)
+    # The first round finds the pilot. The second finds it without the outliers, and screens.
+    for _ in range(2):
+        increments.step[:] = step
+        sums = Sums.zero(pilot, count)
+        found, z = sums.add(increments, pilot, _rules(pilot, S.CUT, 0.5))
+        pilot = pilot.refitted(sums.rows(pilot), under=pilot)
     periods = (
         np.array([scale.year, 1.0]) / scale.tick if scale.timed else np.array([12, 24, 365.25])
     )
-    survey_all(values, sample.ticks, sample.labels, periods, plans, screens, roughs)
+    periods = np.where(periods >= 3.9 * plans["usual"][:, None], periods, np.nan)
+    screens = _screens(increments, found, z, np.repeat(periods, groups, 0))
+    return Survey(
+        plans,
+        ranges,
+        pilot,
+        screens,
+        sums.z_sums,
+        hours,
+        whole,
+        scale.tick if scale.timed else -1.0,
+    )
 
-    hours = 0
-    if timing.even and scale.tick < 1 / 16 and scale.weekday is not None and not present.all():
-        times = np.broadcast_to(sample.ticks, present.shape)[present]
-        hours = open_hours(np.unique(times), scale) if scale.tick > 0.9 / 1440 else 0
-    return Survey(plans, screens, roughs, hours, whole)
+
+def _set_status(plans: Array, ordered: list[Array]) -> Array:
+    """Flag the series that cannot be fitted, from sorted samples. Returns their ranges."""
+    sizes, status = plans["sampled"], plans["status"]
+    last = np.maximum(sizes - 1, 0)
+    ranges = np.array([np.c_[each[:, 0], each[np.arange(len(last)), last]] for each in ordered])
+    plans["low"], plans["high"] = ranges[0].T
+    status[(ranges[..., 0] == ranges[..., 1]).any(0)] = Status.CONSTANT
+    with np.errstate(invalid="ignore"):
+        sentinel = np.fmax.reduce([sentinels_in(each, sizes) for each in ordered])
+    found = ~np.isnan(sentinel) & (status == 0)
+    status[found], plans["sentinel"][found] = Status.UNDECLARED_SENTINEL, sentinel[found]
+    status[np.isinf(ranges).any((0, 2))] = Status.INFINITE_VALUES
+    status[sizes < 4] = Status.TOO_FEW_DATA
+    status[sizes == 0] = Status.NO_DATA
+    return ranges
 
 
-def is_sentinel(value: Array, low: Array | float, high: Array | float) -> Array:
-    """Whether each value is a customary code, far outside the range of the others."""
-    coded = np.any(np.abs(value[:, None] - _SENTINELS) <= 1e-6 * np.abs(_SENTINELS), axis=1)
-    return coded & (np.maximum(low - value, value - high) > 0.25 * (high - low))
+def _look_at_ends(plans: Array, sample: Increments) -> None:
+    """See what paths do at the ends of their range: stop for good, or come in at the other."""
+    x, series = sample.x[0], sample.fit // sample.groups
+    size, width = np.abs(sample.difference(x)), sample.spread(plans["high"] - plans["low"])
 
+    def total(which: Array, weights: Array | None = None) -> Array:
+        at = np.flatnonzero(which)
+        return np.bincount(series[at], None if weights is None else weights[at], len(plans))
 
-def _lay_out(plans: Array, ordered: Array, whole: bool, groups: int) -> None:
-    """Set each series' status and cells, from its sorted sample."""
-    last = np.maximum(plans["sampled"] - 1, 0)[:, None]
-    rows = np.arange(len(plans))[:, None]
-    quantiles = ordered[rows, (_LEVELS * last).astype(int)]
-    low, high = quantiles[:, 0], quantiles[:, -1]
-    status = plans["status"]
-    status[low == high] = Status.CONSTANT
-    fifth = ordered[rows, np.clip(np.c_[0 * last + 4, last - 4], 0, last)]
-    for end, repeated in ((low, fifth[:, 0] == low), (high, fifth[:, 1] == high)):
-        for s in np.flatnonzero((is_sentinel(end, 0.0, 0.0) | repeated) & (status == 0)):
-            others = ordered[s][(ordered[s] != end[s]) & np.isfinite(ordered[s])]
-            if others.size < 2:
-                continue
-            # Any value is a code if it recurs, far from others that vary freely.
-            apart = max(others[0] - end[s], end[s] - others[-1]) > 2 * (others[-1] - others[0])
-            dropout = repeated[s] and apart and np.count_nonzero(np.diff(others)) > 10
-            if dropout or is_sentinel(end[s : s + 1], others[0], others[-1]):
-                status[s], plans["sentinel"][s] = Status.UNDECLARED_SENTINEL, end[s]
-    status[np.isinf(low) | np.isinf(high)] = Status.INFINITE_VALUES
-    status[plans["sampled"] < 4] = Status.TOO_FEW_DATA
-    status[plans["sampled"] == 0] = Status.NO_DATA
-    plans["low"], plans["high"] = low, high
-    quantiles[status != 0] = _LEVELS
-
-    # Cells are narrowest where the data are densest. Ties go to the first such place.
-    widths = (quantiles[:, 4:] - quantiles[:, :-4]) * (1 + 1e-4 * np.arange(29))
-    densest = np.argmin(np.where(widths > 0, widths, np.inf), axis=1)[:, None]
-    width = widths[rows, densest]
-    centre = quantiles[rows, densest] + 0.4871 * width
-    # Where paths close in on a boundary, every order of magnitude needs cells of its own.
-    for end, inner, window in ((0, 1, 0), (-1, -2, 28)):
-        gap = np.abs(quantiles[:, [inner]] - quantiles[:, [end]])
-        piled = (densest == window) & (gap > 1e-9 * width) & (gap < width / 12)
-        centre, width = (
-            np.where(piled, quantiles[:, [end]], centre),
-            np.where(piled, gap / 4, width),
+    for end in ("low", "high"):
+        there = (x == sample.spread(plans[end])) & (sample.step > 0)
+        absorbs = (total(there) >= 3) & (total(there & (size > 0)) == 0)
+        plans["wall"][absorbs] = plans[end][absorbs]
+    np.maximum.at(plans["longest"], series, size)
+    # The short way round, the leaps of a wrapped angle are like its other moves.
+    if (leaps := size > 0.7 * width).any():
+        small = (size < 0.3 * width) & (sample.step > 0)
+        like = total(leaps, width - size) * total(small) < 3 * total(small, size) * total(leaps)
+        between = total(~leaps & (size >= 0.3 * width))
+        plans["wraps"] = (
+            like & (total(leaps) >= 3 + 10 * between) & (total(small) > 2 * total(leaps))
         )
-    ends = np.c_[
-        quantiles[:, [0, -1]], ordered[rows, (np.array([0.004, 0.996]) * last).astype(int)]
+
+
+def _first_pilot(sample: Increments, ordered: Array, whole: bool) -> Pilot:
+    """No drift, and the variance that the typical size of a move suggests."""
+    inputs, plans, groups = sample.inputs, sample.plans, sample.groups
+    frame, d = frame_of(sample), sample.inputs.variables
+    if inputs.plain:
+        standard = [(ordered - frame.centre) / frame.scale]
+        standard[0][plans["status"] > 0] = np.nan
+    else:
+        v = frame.of(sample)[0] if inputs.binned else [sample.step] * len(inputs)
+        standard = [np.sort(sample.unpack(each).reshape(len(plans), -1)) for each in v]
+    each_fit = np.repeat(np.arange(len(plans)), groups)
+    cells, frame = take(lay_out(standard, inputs, whole, groups), each_fit), take(frame, each_fit)
+    variance = np.pi / 2 * (frame.typical / frame.scale[:, :d]) ** 2
+    classes = plans["classes"].max(initial=1, where=plans["status"] == 0)
+    common = (
+        frame,
+        cells,
+        np.ones((len(each_fit), classes, d, 2)),
+        *np.zeros((3, *variance.shape)),
+    )
+    if inputs.plain:
+        return LocalPilot(*common, LocalPilot.flat(variance, cells.widths[0]))
+    return PolynomialPilot(*common, PolynomialPilot.flat(variance, inputs))
+
+
+def _screens(sample: Increments, found: Residuals, z: Array, periods: Array) -> Array:
+    at = np.flatnonzero(sample.counted & (sample.step > 0))
+    if sample.groups > 1:
+        at = at[np.argsort(sample.fit[at], kind="stable")]
+    used, where = padded(sample.fit[at], len(periods), np.ones(len(at), bool), at)
+
+    def table(values: Array) -> Array:
+        return values[where] * used if at.size else np.zeros(used.shape)
+
+    tick = table(sample.tick)
+    screens = [
+        S.screen(used, table(own), table(v), table(move), tick, periods)
+        for own, v, move in zip(z, found.v, found.moves, strict=False)
     ]
-    reach = np.log2(1 + np.abs(np.where(status[:, None], 1.0, ends) - centre) / (3 * width))
-    reach = 1.07 * np.minimum(reach[:, :2], reach[:, 2:] + 3) + 0.013
-    if not whole:
-        reach += 0.3 * reach.sum(axis=1, keepdims=True)
-    plans["cells"] = cells_for(plans["sampled"], whole, groups)
-    plans["centre"], plans["inverse"] = centre[:, 0], 1 / (3 * width[:, 0])
-    plans["gain"] = plans["cells"] / reach.sum(axis=1)
-    plans["offset"] = plans["gain"] * reach[:, 0]
+    return np.stack(screens, -1)

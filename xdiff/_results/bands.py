@@ -58,10 +58,13 @@ def conf_int(
     for name, estimate in estimates.items():
         curve, z = curve_of(model, name), -special.ndtri(alpha / 2)
         if simultaneous:
-            length = _turning(curve, model.flat)
+            length = _turning(curve.posterior, model.flat)
             length += _UNSEEN * (name == "sigma2" and isinstance(model.method, Likelihood))
-            z = np.maximum(critical_value(length, alpha), z).reshape(*model.records.shape, 1)
-        bounds = np.stack(curve.band(estimate.values, estimate["stderr"].values, z), axis=-1)
+            z = np.maximum(critical_value(length, alpha), z)[:, None]
+        value, stderr = (
+            each.values.reshape(model.records.size, -1) for each in (estimate, estimate["stderr"])
+        )
+        bounds = np.stack(curve.band(model.flat, value, stderr, z), axis=-1)
         variables[name] = model.variable(
             bounds, dim, "bound", **difference_attrs(model.units(*RATE[name]))
         )

@@ -4,14 +4,18 @@ from functools import partial
 
 import numpy as np
 
+from xdiff._arrays import interpolate
 from xdiff._bases import Basis
 from xdiff._methods.base import Method
 from xdiff._methods.design import design
-from xdiff._methods.records import interpolate
 from xdiff._methods.settings import Kernel, Likelihood, Ridge
 from xdiff._results.beyond import Expansion, extend
 from xdiff._results.model import in_threads, succeeded
 from xdiff._types import Array
+
+#: A 95% band spans the 85% band of the estimate that has no prior on noise and averaging. That
+#: keeps its coverage near 90% when noise is just too faint to be found.
+_FREE_LEVEL = 1.44 / 1.96
 
 
 class Curve:
@@ -19,7 +23,14 @@ class Curve:
 
     def __init__(self, name: str, method: Method, basis: Basis) -> None:
         self.name, self.method, self.basis = name, method, basis
-        self.positive = name == "sigma2" and not isinstance(method, Ridge)
+        self.positive = name.startswith("sigma2") and not isinstance(method, Ridge)
+
+    @property
+    def posterior(self) -> "Curve":
+        """The expansion that holds the uncertainty: for `Likelihood`, a larger one than the estimate's."""
+        if not isinstance(self.method, Likelihood) or self.name.endswith("posterior"):
+            return self
+        return Curve(f"{self.name}_posterior", self.method, self.basis)
 
     def terms(self, K: int) -> int:
         return K if isinstance(self.method, Kernel) else self.basis.dimension(K)
@@ -66,6 +77,10 @@ class Curve:
 
     def evaluate(self, records: Array, x: Array, errors: bool = False) -> Array:
         """Values at states (fit or 1, point), then standard errors if asked; NaN if no fit."""
+        if errors and self.posterior is not self:
+            return np.array(
+                [self.evaluate(records, x)[0], self.posterior.evaluate(records, x, True)[1]]
+            )
         x = np.broadcast_to(x, (len(records), x.shape[-1]))
         out = np.full((1 + errors, *x.shape), np.nan)
         sizes = np.where(succeeded(records), records[f"{self.name}_K_hat"], 0)
@@ -93,13 +108,41 @@ class Curve:
                     in_threads(partial(work, fit), x.shape[1], width)
         return out
 
-    def band(self, value: Array, stderr: Array, z: Array | float) -> tuple[Array, Array]:
-        """The bounds z standard errors away. For σ² they are even on the scale of σ."""
-        half = z * stderr
+    def band(
+        self, records: Array, value: Array, stderr: Array, z: Array | float
+    ) -> tuple[Array, Array]:
+        """The bounds z standard errors away from values (fit, point)."""
         if not self.positive:
-            return value - half, value + half
-        shift = half**2 / (4 * np.maximum(np.maximum(value, half / 2), 1e-300))
-        return np.maximum(value - half + shift, 0) * (half < 2 * value), value + half + shift
+            return value - z * stderr, value + z * stderr
+        if not isinstance(self.method, Likelihood):
+            return variance_band(value, stderr, z)
+        return variance_band(
+            value, stderr, z, records["free_excess"][:, None], records["free_excess_std"][:, None]
+        )
+
+
+def variance_band(
+    value: Array,
+    stderr: Array,
+    z: Array | float,
+    excess: Array | float = 0.0,
+    doubt: Array | float = 0.0,
+) -> tuple[Array, Array]:
+    """The band of a variance, which is even on the scale of σ.
+
+    The estimate takes the values to be clean unless they show otherwise. Without that belief it
+    would be exp(−excess) times as large, give or take ``doubt``, and the band spans that one's too.
+    """
+
+    def around(centre: Array, half: Array) -> tuple[Array, Array]:
+        shift = half**2 / (4 * np.maximum(np.maximum(centre, half / 2), 1e-300))
+        return np.maximum(centre - half + shift, 0) * (half < 2 * centre), centre + half + shift
+
+    lower, upper = around(value, z * stderr)
+    free = around(value, _FREE_LEVEL * z * np.hypot(stderr, doubt * value))
+    return np.minimum(lower, free[0] * np.exp(-excess)), np.maximum(
+        upper, free[1] * np.exp(-excess)
+    )
 
 
 def jump_variance(records: Array, x: Array) -> Array:

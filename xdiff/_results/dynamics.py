@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xdiff._methods.records import BINS, interpolate
+from xdiff._arrays import interpolate
+from xdiff._methods.records import BINS
 from xdiff._results.estimates import curve_of
 from xdiff._results.model import Model, in_threads, succeeded
 from xdiff._results.tables import joint_covariance, square_root
@@ -110,13 +111,15 @@ def draws(model: Model, records: Array, x: Array, names: tuple[str, ...]) -> lis
     Nothing that a fit implies reads the uncertainty in any other way. The records are one batch
     of `in_batches`, so their sizes agree.
     """
-    found = {name: curve_of(model, name).rows(records, x)[:2] for name in names}
+    found = {}
+    for curve in (curve_of(model, name) for name in names):
+        found[curve.posterior.name] = curve.posterior.rows(records, x)[0], curve.rows(records, x)[1]
     terms = {name: rows.shape[-1] for name, (rows, _) in found.items()}
     errors = square_root(joint_covariance(records, terms))[0] @ _normals(sum(terms.values()))
     curves = []
     for name, (rows, value) in found.items():
         own, errors = np.split(errors, [terms[name]], axis=1)
-        if name == "sigma2":
+        if name.startswith("sigma2"):
             value = np.maximum(value, 1e-6 * value.max(1, keepdims=True))
             curve = (rows / value[..., None]) @ own
             np.exp(curve.clip(-_WIDEST_DRAW, _WIDEST_DRAW, out=curve), out=curve)
@@ -132,7 +135,8 @@ def in_batches(model: Model, work: Callable[[Array, Array, int], None]) -> None:
     """Call ``work(flat indices, records, fineness)`` on batches of like fits that succeeded."""
     flat = model.flat
     fits = np.flatnonzero(succeeded(flat))
-    sizes = [flat[f"{name}_K_hat"] for name in model.method.curves]
+    curves = [curve_of(model, name) for name in model.method.curves]
+    sizes = [flat[f"{each.name}_K_hat"] for curve in curves for each in (curve, curve.posterior)]
     kinds, kind = np.unique(
         np.stack([fineness(flat), *sizes], 1)[fits], axis=0, return_inverse=True
     )

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdiff._arrays import interpolate
 from xdiff._errors import Status
-from xdiff._methods.records import LONG_NAMES, RATE, interpolate
+from xdiff._methods.records import LONG_NAMES, RATE
 from xdiff._methods.settings import Kernel, Likelihood, Ridge
 from xdiff._paths.units import difference_attrs
 from xdiff._results.curves import Curve, below, jump_variance
@@ -93,7 +94,7 @@ def _table(curve: Curve, x: Array | None, grid: bool, records: Array) -> Array:
         inside = within(own_range(flat[part], grid), states)
         # Points outside a fit's range are NaN whatever they hold, so they need no extrapolating.
         value, stderr = curve.evaluate(flat[part], np.where(inside, states, np.nan), errors=True)
-        table[:4, part] = value, stderr, *curve.band(value, stderr, _Z95)
+        table[:4, part] = value, stderr, *curve.band(flat[part], value, stderr, _Z95)
         table[4, part] = _counts(flat[part], states)
         table[5, part] = jump_variance(flat[part], states) + 0 * value
         table[6:, part] = states

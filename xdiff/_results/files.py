@@ -12,14 +12,16 @@ import xarray as xr
 from xdiff._bases import BASES, Basis
 from xdiff._methods.records import TESTS, record_type
 from xdiff._methods.settings import METHODS
+from xdiff._methods.structure import Structure
 from xdiff._paths.units import difference_attrs, level_units
 from xdiff._results import cf
 from xdiff._results.estimates import status_variable
+from xdiff._results.migration import from_format_1
 from xdiff._results.model import About, Model, succeeded
 from xdiff._results.storage import NETCDF_LOCK, write_netcdf
 from xdiff._types import Array
 
-FORMAT = 1
+FORMAT = 2
 _PREFIX = "fit_"
 _TABLE_POINTS = 4097
 #: The fields that are states, and not differences between states.
@@ -54,7 +56,8 @@ def _describe_basis(model: Model) -> tuple[dict[str, Any], dict[str, xr.Variable
     if type(basis) in BASES.values():
         return {"name": basis.name, **{key: int(value) for key, value in vars(basis).items()}}, {}
     records = model.flat[succeeded(model.flat)]
-    sizes = sorted({int(K) for name in model.method.curves for K in records[f"{name}_K_hat"]})
+    used = [name for name in records.dtype.names if name.endswith("_K_hat")]
+    sizes = sorted({int(K) for name in used for K in records[name]})
     reach = (records["data_range"] - records["origin"][:, None]) / records["scale"][:, None]
     ends = (
         basis.domain
@@ -102,7 +105,7 @@ def _rebuild_basis(described: dict[str, Any], dataset: xr.Dataset) -> Basis:
 def to_dataset(model: Model, estimates: dict[str, xr.DataArray]) -> xr.Dataset:
     basis, tables = _describe_basis(model)
     variables = {_PREFIX + name: table for name, table in tables.items()}
-    for name, field in model.method.fields().items():
+    for name, field in model.method.fields(model.structure).items():
         attrs = {"long_name": field.long_name}
         if name in _LEVELS:
             attrs["units"] = level_units(model.about.units)
@@ -153,7 +156,10 @@ def to_dataset(model: Model, estimates: dict[str, xr.DataArray]) -> xr.Dataset:
 def from_dataset(dataset: xr.Dataset) -> Model:
     settings = json.loads(dataset.attrs["xdiff_settings"])
     method = METHODS[settings["method"].pop("name")](**settings["method"])
-    about, fields = About(**settings["about"]), method.fields()
+    about = About(**settings["about"])
+    fields = method.fields(about.structure and Structure(**about.structure))
+    if dataset.attrs["xdiff_format"] == 1:
+        dataset = from_format_1(dataset, fields)
     status = dataset.variables[f"{_PREFIX}status"]
     sizes = {
         str(dim).removeprefix(_PREFIX): size

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from xdiff._methods.records import interpolate
+from xdiff._arrays import interpolate
 from xdiff._results import markov
 from xdiff._results.curves import jump_variance
 from xdiff._results.dynamics import DRAWS, draws, fineness, in_batches, mesh, narrowed

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ import xarray as xr
 from xdiff._bases import Basis
 from xdiff._errors import Status
 from xdiff._methods.base import Method
+from xdiff._methods.structure import Structure
+from xdiff._paths.covariates import Covariate
 from xdiff._paths.units import compose
 from xdiff._types import Array
 
@@ -35,6 +38,18 @@ class About:
     #: The arguments with which the paths were read, for ``resid``.
     reading: dict[str, Any]
     group_dim: str | None
+    #: The name, long name, units and label of each component of the state.
+    variables: list[dict[str, Any]] = field(default_factory=list)
+    #: The dimension of the input that held them, if one did.
+    variable_dim: str | None = None
+    #: The fields of each `Covariate`, and what is added to its numbers where the values are means.
+    covariates: list[dict[str, Any]] = field(default_factory=list)
+    shifts: list[float] = field(default_factory=list)
+    #: The fields of the `Structure` of a model with several inputs, and of the record's `Cadence`.
+    structure: dict[str, Any] | None = None
+    cadence: dict[str, Any] | None = None
+    #: The count of states that ``x=`` asked for.
+    points: int | None = None
 
 
 @dataclass(frozen=True)
@@ -48,6 +63,19 @@ class Model:
     about: About
     #: The states at which to report, or None for each fit's own quantiles.
     x: Array | None
+
+    @cached_property
+    def structure(self) -> Structure | None:
+        """None for a plain fit of one variable, which is wholly described by its two curves."""
+        return None if self.about.structure is None else Structure(**self.about.structure)
+
+    @cached_property
+    def covariates(self) -> tuple[Covariate, ...]:
+        return tuple(Covariate(**fields) for fields in self.about.covariates)
+
+    @property
+    def several(self) -> bool:
+        return len(self.about.variables) > 1
 
     @property
     def lazy(self) -> bool:

@@ -109,7 +109,7 @@ def plot(model: Model, ax: Where) -> Figure:
         for record, style in lines:
             x = spaced(record["bin_edges"], 8 * BINS)
             (value,), (stderr,) = curve.evaluate(record, x, errors=True)
-            lower, upper = curve.band(value, stderr, 1.96)
+            (lower,), (upper,) = curve.band(record, value[None], stderr[None], 1.96)
             alone = len(lines) == 1
             axis.plot(x[0], value, linewidth=2, zorder=3, **style)
             axis.fill_between(

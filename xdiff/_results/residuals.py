@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xdiff._methods.likelihood.chain import cumulants
 from xdiff._methods.settings import Likelihood
 from xdiff._moments import layout as L
 from xdiff._moments.blocks import context_of, sample_block
-from xdiff._moments.cells import step_lengths
 from xdiff._moments.clock import set_clocks
+from xdiff._moments.increments import steps_of
 from xdiff._paths import Paths, checked, read_paths
 from xdiff._paths.dims import assign_roles
 from xdiff._paths.labels import is_plain, plain_values
@@ -20,7 +21,6 @@ from xdiff._results.curves import jump_variance
 from xdiff._results.dynamics import coefficients, domain
 from xdiff._results.model import Model, in_threads, succeeded
 from xdiff._results.sampling import SIMULATED
-from xdiff._results.stepping import transition
 from xdiff._types import Array
 
 
@@ -74,8 +74,8 @@ def ordered_resid(model: Model, array: xr.DataArray, by: Any) -> tuple[Paths, Ar
     """The paths as they were read, and their residuals in the same layout."""
     paths = _read(model, array, by)
     context, timing = context_of(paths)
-    block = sample_block(np.asarray(paths.values), context, None)
-    present = np.isfinite(block.values) & (block.values != L.FILL) & ~np.isnan(block.ticks)
+    block = sample_block([np.asarray(paths.values)], context, None)
+    present = np.isfinite(block.values[0]) & ~np.isnan(block.ticks)
     plans = np.zeros(len(present), L.PLAN)
     plans["sampled"] = present.sum((1, 2))
     set_clocks(plans, present, block.ticks, timing)
@@ -83,10 +83,14 @@ def ordered_resid(model: Model, array: xr.DataArray, by: Any) -> tuple[Paths, Ar
     # Each increment is stored at its start, and ends at the next value that is present.
     row = np.flatnonzero(present) // present.shape[-1]
     series = row // present.shape[1]
-    values, ticks = block.values[present], np.broadcast_to(block.ticks, present.shape)[present]
-    steps = np.empty(max(values.size - 1, 0))
-    step_lengths(plans, series, ticks, steps)
-    groups = np.broadcast_to(block.labels, present.shape)[present][:-1] if paths.groups else 0
+    values, ticks = block.values[0][present], np.broadcast_to(block.ticks, present.shape)[present]
+    own = plans[series[:-1]]
+    steps = own["dt"] * steps_of(np.diff(ticks), own["usual"], own["limit"], own["flat"])
+    groups = (
+        np.broadcast_to(block.labels, present.shape)[present][:-1].astype(int)
+        if paths.groups
+        else 0
+    )
     fits = _fit_of(model, paths)[series[:-1], groups]
     used = np.flatnonzero(
         (steps > 0)
@@ -160,13 +164,10 @@ def _moments(
         if even
         else np.geomspace(max(steps.min(), 0.02 * np.median(steps)), steps.max(), 16)
     )
-    tables = np.empty((2, 2, times.size, x.size))
-    transition(x, s + jumps, b, times, 8, tables[0])
-    tables[1] = tables[0]
-    if lag != 1:  # Noise and averaging change how far the mean has moved, too.
-        transition(
-            x, s + jumps, b, times + (lag - 1) * np.minimum(times, record["dt"]), 8, tables[1]
-        )
+    # Noise and averaging change how far the mean has moved, too.
+    both = np.r_[times, times + (lag - 1) * np.minimum(times, record["dt"])]
+    found = cumulants(x[None], (s + jumps)[None], b[None], both[None], 1 / times[:1]).values[0]
+    tables = found.reshape(2, times.size, 4, -1).swapaxes(1, 2)
     rates = (
         np.array([tables[1, 0], np.maximum(tables[0, 1], 1e-3 * s * times[:, None])])
         / times[:, None]

@@ -1,11 +1,10 @@
-"""Compiled steps of a fitted model: sample paths, and the exact moments of an increment."""
+"""Compiled steps of a fitted model: sample paths."""
 
 import math
 
 import numpy as np
 
 from xdiff._jit import kernel
-from xdiff._methods.likelihood.chain import Flow, advance, generator
 from xdiff._types import Array
 
 
@@ -56,16 +55,3 @@ def walk(
                     wall = walls[0] if state < walls[0] else walls[1]
                     state = min(max(2 * wall - state, walls[0]), walls[1])
             path[step] = state
-
-
-@kernel
-def transition(x: Array, s: Array, b: Array, times: Array, pieces: int, out: Array) -> None:
-    """Write the mean and the variance of an increment, as (moment, time, state)."""
-    flow = Flow(generator(x, s, b), s, b, np.zeros((x.size, 0)), x.size, 1.0, 1.0)
-    moments, changes = np.zeros((2, x.size, 1)), np.zeros((2, x.size, 0))
-    for k in range(times.size):
-        advance(
-            flow, times[k] - (times[k - 1] if k else 0.0), pieces, (1.0, 1.0), (moments, changes)
-        )
-        for i in range(x.size):
-            out[0, k, i], out[1, k, i] = moments[0, i, 0], moments[1, i, 0]

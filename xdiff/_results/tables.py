@@ -56,15 +56,16 @@ def joint_covariance(records: Array, terms: dict[str, int]) -> Array:
         block = records[f"{name}_cov"]
         own = block[:, :m, :m] if block.ndim == 3 else block[:, :m, None] * np.eye(m)
         joint[:, start : start + m, start : start + m], start = own, start + m
-    if len(terms) == 2 and "cross_cov" in (records.dtype.names or ()):
+    across = "cross_cov" if "sigma2" in terms else "posterior_cross_cov"
+    if len(terms) == 2 and across in (records.dtype.names or ()):
         # The blocks come from different mixtures, so a canonical correlation may pass 1. Trim it.
-        m = terms["sigma2"]
+        m = next(iter(terms.values()))
         (left, unleft), (right, unright) = (
             square_root(joint[:, :m, :m]),
             square_root(joint[:, m:, m:]),
         )
         u, correlations, v = np.linalg.svd(
-            unleft @ records["cross_cov"][:, :m, : size - m] @ unright.mT, full_matrices=False
+            unleft @ records[across][:, :m, : size - m] @ unright.mT, full_matrices=False
         )
         joint[:, :m, m:] = left @ (u * np.minimum(correlations, 0.999)[:, None]) @ v @ right.mT
         joint[:, m:, :m] = joint[:, :m, m:].mT

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xdiff._methods.records import interpolate
+from xdiff._arrays import interpolate
 from xdiff._results.curves import below
 from xdiff._results.estimates import curve_of
 from xdiff._results.model import Model

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from xdiff._methods.records import interpolate
+from xdiff._arrays import interpolate
 from xdiff._paths.units import level_units
 from xdiff._results.curves import below
 from xdiff._results.dynamics import draws, in_batches, inner_mesh, narrowed

@@ -1,142 +1,196 @@
-"""The conditional mean and variance of an increment after a finite time, and their derivatives.
+"""The transition of one variable: the cumulants of an increment, and their derivatives.
 
 With L = b ∂ + (s / 2) ∂² and s = σ², the mean move μ(t, x) and the variance v(t, x) solve
 
     ∂μ/∂t = L μ + b,        ∂v/∂t = L v + s (1 + ∂μ)²,        μ = v = 0 at t = 0.
 
-The third and fourth cumulants, which weigh the two, have the sources 3 s (1 + ∂μ) ∂v and
-s (4 (1 + ∂μ) ∂κ₃ + 3 (∂v)²).
+The third and fourth cumulants have the sources 3 s (1 + ∂μ) ∂v and s (4 (1 + ∂μ) ∂κ₃ + 3 (∂v)²).
 
 L becomes a birth-death chain on the nodes, and time advances by an L-stable scheme of order two.
-The grid's own diffusion enters neither source, so it cannot pass for σ².
+The grid's own diffusion enters no source, so it cannot pass for σ².
 """
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
-from xdiff._jit import helper
+from xdiff._jit import frozen, helper, kernel
 from xdiff._types import Array
 
 _GAMMA = 1 - math.sqrt(0.5)
-_BELOW, _ABOVE, _SLOPE_BELOW, _SLOPE_ABOVE, _BEND_BELOW, _BEND_ABOVE = range(6)
-
-#: μ, v and optionally κ₃ and κ₄, as columns; and the derivatives of μ and v by the coefficients.
-State: TypeAlias = tuple[Array, Array]
-
-
-class Flow(NamedTuple):
-    """A diffusion on the nodes."""
-
-    chain: Array
-    s: Array
-    b: Array
-    #: The first ``split`` columns, times ``s_share``, are derivatives of s. The others, times
-    #: ``b_share``, are those of b.
-    jacobian: Array
-    split: int
-    s_share: float
-    b_share: float
+#: Pieces of time for each relaxation time, which keep the scheme's error near 0.1%; and the most
+#: between two times, by when the slow modes are all that is left.
+_PIECES, _MOST_PIECES = 10, 8
 
 
-@helper
-def generator(x: Array, s: Array, b: Array) -> Array:
-    """Per node: the chain's two rates, and the weights of the first and second derivative."""
-    last = x.size - 1
-    chain = np.zeros((x.size, 6))
-    for i in range(1, last):
-        left, right = x[i] - x[i - 1], x[i + 1] - x[i]
-        chain[i, _BEND_BELOW] = 2 / (left * (left + right))
-        chain[i, _BEND_ABOVE] = 2 / (right * (left + right))
-        chain[i, _SLOPE_BELOW] = -right * chain[i, _BEND_BELOW] / 2
-        chain[i, _SLOPE_ABOVE] = left * chain[i, _BEND_ABOVE] / 2
-        # Just enough added diffusion to keep both rates positive.
-        least = abs(b[i]) * max(left, right)
-        larger = max(s[i], least)
-        spread = 0.5 * larger * math.sqrt(math.sqrt(1 + (min(s[i], least) / larger) ** 4))
-        chain[i, _BELOW] = spread * chain[i, _BEND_BELOW] + b[i] * chain[i, _SLOPE_BELOW]
-        chain[i, _ABOVE] = spread * chain[i, _BEND_ABOVE] + b[i] * chain[i, _SLOPE_ABOVE]
-    chain[0, _SLOPE_ABOVE], chain[last, _SLOPE_BELOW] = (
-        1 / (x[1] - x[0]),
-        -1 / (x[last] - x[last - 1]),
-    )
-    chain[0, _ABOVE] = max(b[0], 0.0) * chain[0, _SLOPE_ABOVE]
-    chain[last, _BELOW] = min(b[last], 0.0) * chain[last, _SLOPE_BELOW]
-    return chain
+class Cumulants(NamedTuple):
+    #: (fit, time, 4, node): μ, v, κ₃ and κ₄.
+    values: Array
+    #: (fit, time, 2, node, coefficient): the derivatives of μ and v.
+    changes: Array
 
 
-@helper
-def _solve(chain: Array, time: float, rows: Array) -> None:
-    """rows = (I − time L)⁻¹ rows."""
-    size, width = rows.shape
-    upper = np.empty(size)
-    for i in range(size):
-        below, above, j = time * chain[i, _BELOW], time * chain[i, _ABOVE], max(i - 1, 0)
-        inverse = 1 / (1 + above + below * (1 - upper[j] if i else 0.0))
-        upper[i] = above * inverse
-        for k in range(width):
-            rows[i, k] = (rows[i, k] + below * rows[j, k]) * inverse
-    for i in range(size - 2, -1, -1):
-        weight = upper[i]
-        for k in range(width):
-            rows[i, k] += weight * rows[i + 1, k]
+def cumulants(
+    x: Array,
+    s: Array,
+    b: Array,
+    times: Array,
+    rate: Array,
+    ds: Array | None = None,
+    db: Array | None = None,
+) -> Cumulants:
+    """Those of the diffusion with σ² = s and drift b at nodes x (fit, node), after times (fit, time).
 
-
-@helper
-def _derivatives(chain: Array, f: Array, i: int) -> tuple[float, float]:
-    below, above = f[max(i - 1, 0), 0] - f[i, 0], f[min(i + 1, f.shape[0] - 1), 0] - f[i, 0]
-    slope = chain[i, _SLOPE_BELOW] * below + chain[i, _SLOPE_ABOVE] * above
-    return slope, chain[i, _BEND_BELOW] * below + chain[i, _BEND_ABOVE] * above
-
-
-@helper
-def advance(flow: Flow, time: float, pieces: int, ramp: tuple[float, float], state: State) -> None:
-    """Move μ, v and their derivatives on by ``time``.
-
-    The sources are those of the increment ∫ w dX, where w runs linearly over ``ramp``: (1, 1) for
-    a plain increment, (0, 1) for a mean, and (0, 0) to let the process carry the moments along.
+    ``rate`` is about the fastest relaxation rate of each fit. ``ds`` and ``db`` are the derivatives
+    of s and b, as (fit, node, coefficient).
     """
-    chain, s, b, jacobian, split = flow.chain, flow.s, flow.b, flow.jacobian, flow.split
-    moments, changes = state
-    size, width = changes.shape[1], changes.shape[2]
-    mean, variance, h = moments[0], moments[1], _GAMMA * time / pieces
-    before, changes_before = np.empty(moments.size), np.empty(changes.size)
-    for turn in range(2 * pieces):
-        for now, then in ((moments.ravel(), before), (changes.ravel(), changes_before)):
-            for i in range(now.size):
-                if turn % 2:
-                    now[i] = then[i] + (1 - _GAMMA) / _GAMMA * (now[i] - then[i])
-                else:
-                    then[i] = now[i]
-        w = ramp[0] + (ramp[1] - ramp[0]) * (turn // 2 + (1.0 if turn % 2 else _GAMMA)) / pieces
+    if ds is None or db is None:
+        ds = db = np.empty((*x.shape, 0))
+    order = np.argsort(times, axis=1)
+    spans = np.diff(np.take_along_axis(times, order, 1), prepend=0)
+    pieces = np.ceil(_PIECES * rate[:, None] * spans).clip(1, _MOST_PIECES).astype(np.int64)
+    values = np.empty((*times.shape, 4, x.shape[1]))
+    changes = np.empty((*times.shape, 2, *ds.shape[1:]))
+    arrays = (_generator(x, s, b), s, b, ds, db, spans, pieces * (spans > 0), order)
+    _advance(*map(frozen, arrays), values, changes)
+    return Cumulants(values, changes)
+
+
+def frozen_cumulants(
+    s: Array, b: Array, times: Array, rate: Array, ds: Array | None = None, db: Array | None = None
+) -> Cumulants:
+    """Those of `cumulants` if every state relaxed at the one given rate. Rate 0 is Euler's step."""
+    if ds is None or db is None:
+        ds = db = np.empty((*s.shape, 0))
+    decay = np.maximum(rate[:, None] * times, 1e-12)[..., None]
+    of_mean, of_variance = (-np.expm1(-k * decay) / (k * decay) * times[..., None] for k in (1, 2))
+    mean = of_mean * b[:, None]
+    return Cumulants(
+        np.stack([mean, of_variance * s[:, None], 0 * mean, 0 * mean], 2),
+        np.stack([of_mean[..., None] * db[:, None], of_variance[..., None] * ds[:, None]], 2),
+    )
+
+
+def _generator(x: Array, s: Array, b: Array) -> Array:
+    """The weights (fit, node, operator, side) of the node below and above in L, ∂ and ∂²."""
+    gaps = np.diff(x)
+    left, right = gaps[:, :-1], gaps[:, 1:]
+    slope, bend = np.zeros((2, *x.shape, 2))
+    bend[:, 1:-1] = 2 / ((left + right)[..., None] * np.stack([left, right], -1))
+    slope[:, 1:-1] = bend[:, 1:-1] * np.stack([-right, left], -1) / 2
+    slope[:, 0, 1], slope[:, -1, 0] = 1 / gaps[:, 0], -1 / gaps[:, -1]
+    # Just enough added diffusion to keep both rates positive. The ends only drift inwards.
+    least = np.abs(b) * np.c_[gaps[:, :1], np.maximum(left, right), gaps[:, -1:]]
+    spread = np.sqrt(np.hypot(s * s, least * least))
+    rates = np.maximum(spread[..., None] * bend / 2 + b[..., None] * slope, 0)
+    return np.stack([rates, slope, bend], 2)
+
+
+@helper
+def _solve(chain: Array, time: float, rows: Array, upper: Array) -> None:
+    """rows = (I − time L)⁻¹ rows, by Thomas' algorithm."""
+    size, width = rows.shape
+    carried = 0.0
+    for i in range(size):
+        below, above = time * chain[i, 0, 0], time * chain[i, 0, 1]
+        inverse = 1 / (1 + above + below * (1 - carried))
+        upper[i] = carried = above * inverse
+        here, before = rows[i], rows[i - 1]
+        for k in range(width):
+            here[k] = (here[k] + below * before[k]) * inverse
+    for i in range(size - 2, -1, -1):
+        here, after, weight = rows[i], rows[i + 1], upper[i]
+        for k in range(width):
+            here[k] += weight * after[k]
+
+
+@helper
+def _apply(weights: Array, f: Array, i: int) -> float:
+    """∂f or ∂²f at node i. The weights of a side that is missing are zero."""
+    return weights[0] * (f[i - 1, 0] - f[i, 0]) + weights[1] * (f[(i + 1) % len(f), 0] - f[i, 0])
+
+
+@helper
+def _stage(
+    chain: Array,
+    s: Array,
+    b: Array,
+    ds: Array,
+    db: Array,
+    h: float,
+    values: Array,
+    changes: Array,
+    work: Array,
+) -> None:
+    """One implicit Euler step of length h, for the cumulants and then for their derivatives."""
+    size = len(s)
+    for order in range(4):
         for i in range(size):
-            mean[i, 0] += h * w * b[i]
-        _solve(chain, h, mean)
-        for order in range(1, moments.shape[0]):
-            for i in range(size):
-                stretch = w + _derivatives(chain, mean, i)[0]
-                source = stretch**2
-                if order > 1:
-                    source = (order + 1) * stretch * _derivatives(chain, moments[order - 1], i)[0]
-                    source += 3 * (order - 2) * _derivatives(chain, variance, i)[0] ** 2
-                moments[order, i, 0] += h * s[i] * source
-            _solve(chain, h, moments[order])
-        for which in range(2 if width else 0):
-            rows, moved = changes[which], changes[0]
-            for i in range(size):
-                slope, bend = _derivatives(chain, moments[which], i)
-                stretch = w + _derivatives(chain, mean, i)[0]
-                by_s = h * flow.s_share * (0.5 * bend + which * stretch**2)
-                by_b = h * flow.b_share * (slope + (1 - which) * w)
-                row, own = rows[i], jacobian[i]
-                for k in range(width):
-                    row[k] += (by_s if k < split else by_b) * own[k]
-                if which:
-                    pull = 2 * h * s[i] * stretch
-                    below, above = pull * chain[i, _SLOPE_BELOW], pull * chain[i, _SLOPE_ABOVE]
-                    lower, middle = moved[max(i - 1, 0)], moved[i]
-                    upper = moved[min(i + 1, size - 1)]
-                    for k in range(width):
-                        row[k] += below * (lower[k] - middle[k]) + above * (upper[k] - middle[k])
-            _solve(chain, h, rows)
+            stretch = 1 + _apply(chain[i, 1], values[0], i)
+            source = b[i] if order == 0 else s[i] * stretch**2
+            if order > 1:
+                source = (order + 1) * stretch * _apply(chain[i, 1], values[order - 1], i)
+                source = s[i] * (source + 3 * (order - 2) * _apply(chain[i, 1], values[1], i) ** 2)
+            values[order, i, 0] += h * source
+        _solve(chain, h, values[order], work)
+    for order in range(2):
+        for i in range(size):
+            stretch = 1 + _apply(chain[i, 1], values[0], i)
+            by_s = h * (_apply(chain[i, 2], values[order], i) / 2 + order * stretch**2)
+            by_b = h * (_apply(chain[i, 1], values[order], i) + 1 - order)
+            pull = 2 * order * h * s[i] * stretch
+            below, above = pull * chain[i, 1, 0], pull * chain[i, 1, 1]
+            lower, middle, upper = changes[0, i - 1], changes[0, i], changes[0, (i + 1) % size]
+            row, of_s, of_b = changes[order, i], ds[i], db[i]
+            for k in range(row.size):
+                row[k] += by_s * of_s[k] + by_b * of_b[k]
+            for k in range(row.size * order):
+                row[k] += below * (lower[k] - middle[k]) + above * (upper[k] - middle[k])
+        _solve(chain, h, changes[order], work)
+
+
+@kernel
+def _advance(
+    chains: Array,
+    s: Array,
+    b: Array,
+    ds: Array,
+    db: Array,
+    spans: Array,
+    pieces: Array,
+    order: Array,
+    values: Array,
+    changes: Array,
+) -> None:
+    size, width = ds.shape[1:]
+    state, before, work = (
+        np.empty(size * (4 + 2 * width)),
+        np.empty(size * (4 + 2 * width)),
+        np.empty(size),
+    )
+    own, moved = (
+        state[: 4 * size].reshape((4, size, 1)),
+        state[4 * size :].reshape((2, size, width)),
+    )
+    for f in range(len(s)):
+        for i in range(state.size):
+            state[i] = 0.0
+        for t in range(spans.shape[1]):
+            for turn in range(2 * pieces[f, t]):
+                # Alexander's scheme: two implicit stages, the second from an extrapolated start.
+                for i in range(state.size):
+                    if turn % 2:
+                        state[i] = before[i] + (1 - _GAMMA) / _GAMMA * (state[i] - before[i])
+                    else:
+                        before[i] = state[i]
+                h = _GAMMA * spans[f, t] / pieces[f, t]
+                _stage(chains[f], s[f], b[f], ds[f], db[f], h, own, moved, work)
+            to_values, to_changes = (
+                values[f, order[f, t]].reshape(-1),
+                changes[f, order[f, t]].reshape(-1),
+            )
+            for i in range(to_values.size):
+                to_values[i] = state[i]
+            for i in range(to_changes.size):
+                to_changes[i] = state[4 * size + i]

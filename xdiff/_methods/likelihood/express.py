@@ -1,127 +1,94 @@
-"""The posterior, expressed in the basis that the user asked for."""
-
-import math
-from typing import NamedTuple
+"""The posterior of two curves, expressed in the basis that the user asked for."""
 
 import numpy as np
 
-from xdiff._bases import Basis, BSpline
-from xdiff._jit import kernel
-from xdiff._methods.algebra import cholesky, dot, product, sandwich, solved, transposed
+from xdiff._arrays import diagonal, interpolate, locate
+from xdiff._bases import Basis
 from xdiff._methods.design import design, spaced
+from xdiff._methods.likelihood.curves import NodePosterior
 from xdiff._methods.records import BINS
 from xdiff._types import Array
 
-#: Per function, in units of the posterior variance.
-PENALTY = 4e-4
-
-
-class Rich(NamedTuple):
-    """One curve of several fits, on the solver's spline."""
-
-    knots: int
-    edges: Array
-    mean: Array
-    covariance: Array
+#: The cost of a function, in units of the posterior variance. The estimate's risk grows by about
+#: this much for each function that it saves.
+PENALTY = 1.5e-3
 
 
 def express(
-    records: Array, name: str, rich: Rich, basis: Basis, candidates: list[int], usable: int
-) -> Array:
-    """Fill in one curve from the first ``usable`` candidates; return the map to its coefficients.
-
-    Each size gets the projection that is best in units of the posterior's standard deviation. Its
-    contrast is what that loses, of the mean and of the uncertainty, in the same units.
-    """
-    edges = records["bin_edges"]
-    per_bin = -(-max(2 * rich.knots, 3 * basis.dimension(candidates[usable - 1]) // 2, 48) // BINS)
-    x = spaced(edges, 2 * per_bin * BINS)[:, 1::2]
-    x = np.concatenate([edges[:, :1], x, edges[:, -1:]], axis=1)
-    source = design(
-        BSpline(), rich.knots, x, rich.edges[:, 0], np.ptp(rich.edges, axis=1), rich.edges
-    )
-    weight, whole = np.empty(x.shape), np.zeros(len(x))
-    _spread(source, rich.mean, rich.covariance, weight, whole)
-    share = records["bin_count"] / np.maximum(records["bin_count"].sum(1, keepdims=True), 1)
-    variance = weight[:, 1:-1].reshape(len(x), BINS, per_bin) ** -2 / x.shape[1]
-    records[f"{name}_risk"] = (share * variance.mean(-1)).sum(1)
-
-    size = records[f"{name}_params"].shape[1]
-    mapping, best = np.zeros((len(x), size, source.shape[2])), np.full(len(x), np.inf)
-    place = (x, records["origin"], records["scale"], edges)
-    widest = design(basis, candidates[usable - 1], *place) if basis.nested else None
-    contrast = np.empty(len(x))
-    for k, K in enumerate(candidates[:usable]):
-        m = basis.dimension(K)
-        target = design(basis, K, *place) if widest is None else widest[..., :m]
-        _project(
-            np.array(target, order="C"), source, weight, whole, rich.mean, rich.covariance,
-            basis.nested, best - PENALTY * m, contrast, mapping,
-        )  # fmt: skip
-        records[f"{name}_contrasts"][:, k] = contrast
-        records[f"{name}_penalties"][:, k] = PENALTY * m
-        better = contrast < best - PENALTY * m
-        best[better] = contrast[better] + PENALTY * m
-        records[f"{name}_K_hat"][better], records[f"{name}_penalty"][better] = K, PENALTY * m
-    records[f"{name}_params"] = np.einsum("fmp,fp->fm", mapping, rich.mean)
-    records[f"{name}_cov"] = sandwich(mapping, rich.covariance, mapping)
-    records[f"{name}_risk"] *= 1 + best - records[f"{name}_penalty"]
-    return mapping
-
-
-@kernel
-def _spread(source: Array, mean: Array, covariance: Array, weight: Array, whole: Array) -> None:
-    """Give each point the weight with which the posterior's variances add up to one.
-
-    ``source`` is multiplied by it, and ``whole`` gets that sum, which a floor may lower.
-    """
-    for f in range(len(source)):
-        shared = product(source[f], covariance[f])
-        for i in range(source.shape[1]):
-            row = source[f, i]
-            variance = max(dot(row, shared[i]), 1e-12 * dot(row, mean[f]) ** 2 + 1e-300)
-            weight[f, i] = 1 / math.sqrt(variance * source.shape[1])
-            whole[f] += dot(row, shared[i]) * weight[f, i] ** 2
-            for j in range(row.size):
-                row[j] *= weight[f, i]
-
-
-@kernel
-def _project(
-    target: Array,
-    source: Array,
-    weight: Array,
-    whole: Array,
-    mean: Array,
-    covariance: Array,
-    nested: bool,
-    to_beat: Array,
-    contrast: Array,
-    mapping: Array,
+    records: Array,
+    nodes: Array,
+    posterior: NodePosterior,
+    basis: Basis,
+    sizes: dict[str, list[int]],
 ) -> None:
-    """The contrast of one size; and its map from the rich coefficients, where it is the best."""
-    _, points, m = target.shape
-    for f in range(len(target)):
-        own = target[f]
-        for i in range(points):
-            for j in range(m):
-                own[i, j] *= weight[f, i]
-        across = transposed(own)
-        gram, largest = product(across, own), 0.0
-        for j in range(m):
-            largest = max(largest, gram[j, j])
-        for j in range(m):
-            gram[j, j] += 1e-14 * (largest if nested else gram[j, j]) + 1e-300
-        cross = product(across, source[f])
-        projection = solved(cholesky(gram, 0.0)[0], cross)
-        shared, coefficients, lost = product(cross, covariance[f]), np.empty(m), whole[f]
-        for j in range(m):
-            coefficients[j] = dot(mean[f], projection[j])
-            lost -= dot(shared[j], projection[j])
-        lost = max(lost, 0.0)
-        for i in range(points):
-            lost += (dot(mean[f], source[f, i]) - dot(coefficients, own[i])) ** 2
-        contrast[f] = lost
-        for j in range(m if lost < to_beat[f] else 0):
-            for k in range(projection.shape[1]):
-                mapping[f, j, k] = projection[j, k]
+    """Fill in both curves from their posterior at ``nodes``, choosing among ``sizes``.
+
+    Each size gets the projection that is best in units of the posterior's standard deviation, and
+    its contrast is what that loses of the mean. The largest also holds the posterior itself.
+    """
+    count, edges = nodes.shape[1], records["bin_edges"]
+    largest = max(basis.dimension(own[-1]) for own in sizes.values())
+    x = spaced(edges, (count - 1) * -(-3 * largest // (2 * count)))
+    left, along = locate(nodes, x)
+    source, (fits, points) = np.zeros((*x.shape, count)), np.indices(x.shape)
+    source[fits, points, left], source[fits, points, left + 1] = 1 - along, along
+
+    maps = {}
+    blocks = {"sigma2": slice(0, count), "drift": slice(count, None)}
+    for name, own in blocks.items():
+        mean, covariance = posterior.mean[:, own, None], posterior.covariance[:, own, own]
+        value = source @ mean
+        variance = np.maximum(
+            ((source @ covariance) * source).sum(-1), 1e-12 * value[..., 0] ** 2 + 1e-300
+        )
+        weight = (variance * x.shape[1])[..., None] ** -0.5
+        maps[name], maps[f"{name}_posterior"], lost = _project(
+            records, name, basis, sizes[name], x, weight, weight * source, weight * value
+        )
+        for key in (name, f"{name}_posterior"):
+            records[f"{key}_params"] = (maps[key] @ mean)[..., 0]
+            records[f"{key}_cov"] = maps[key] @ covariance @ maps[key].mT
+        in_bins = interpolate(spaced(edges, 2 * BINS)[:, 1::2], x, variance)
+        risk = (records["bin_count"] * in_bins).sum(1) / np.maximum(records["bin_count"].sum(1), 1)
+        records[f"{name}_risk"] = risk * (1 + lost)
+    across = posterior.covariance[:, blocks["sigma2"], blocks["drift"]]
+    records["cross_cov"] = maps["sigma2"] @ across @ maps["drift"].mT
+    records["posterior_cross_cov"] = maps["sigma2_posterior"] @ across @ maps["drift_posterior"].mT
+    records["sigma2_edf"], records["drift_edf"] = posterior.edf.T
+
+
+def _project(
+    records: Array,
+    name: str,
+    basis: Basis,
+    sizes: list[int],
+    x: Array,
+    weight: Array,
+    source: Array,
+    value: Array,
+) -> tuple[Array, Array, Array]:
+    """The maps from the nodes to the coefficients of the best size and of the largest, and the
+    best one's contrast."""
+    chosen, largest = np.zeros((2, len(x), records[f"{name}_params"].shape[1], source.shape[-1]))
+    place = (x, records["origin"], records["scale"], records["bin_edges"])
+    widest = design(basis, sizes[-1], *place) if basis.nested else None
+    best, lost = np.full(len(x), np.inf), np.zeros(len(x))
+    for k, K in enumerate(sizes):
+        m = basis.dimension(K)
+        target = weight * (design(basis, K, *place) if widest is None else widest[..., :m])
+        gram = target.mT @ target
+        own = diagonal(gram)
+        own += 1e-13 * (own.max(1, keepdims=True) if basis.nested else own) + 1e-300
+        solved = np.linalg.solve(gram, target.mT @ np.concatenate([source, value], -1))
+        contrast = ((value - target @ solved[..., -1:]) ** 2).sum((1, 2))
+        records[f"{name}_contrasts"][:, k], records[f"{name}_penalties"][:, k] = (
+            contrast,
+            PENALTY * m,
+        )
+        better = contrast + PENALTY * m < best
+        best[better], lost[better] = contrast[better] + PENALTY * m, contrast[better]
+        records[f"{name}_K_hat"][better], records[f"{name}_penalty"][better] = K, PENALTY * m
+        largest[:, :m] = solved[..., :-1]
+        chosen[better] = largest[better]
+    records[f"{name}_posterior_K_hat"] = sizes[-1]
+    return chosen, largest, lost

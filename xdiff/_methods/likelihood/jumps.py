@@ -5,17 +5,22 @@ chance, from one of a few families of sizes, with a scale that drifts from zone 
 to those counts. The posterior says how many jumps, and how much variance, lie below the cut.
 """
 
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from xdiff._methods.likelihood.observation import ramp
+from xdiff._arrays import ramp, sum_by
+from xdiff._methods.base import Switch
 from xdiff._moments import layout as L
+from xdiff._moments.pilot import Pilot
+from xdiff._moments.rows import Rows
+from xdiff._moments.screens import CUT
+from xdiff._moments.sums import Sums
 from xdiff._types import Array
 
-_CUT = 4.0
 #: Root mean square sizes, in standard deviations of the diffusion.
 _SCALES = np.geomspace(2.2, 150, 56)
 #: All jumps over the detected ones.
@@ -46,14 +51,14 @@ def _families() -> _Families:
     sizes /= np.sqrt(np.mean(sizes**2, axis=1, keepdims=True))
     prior = np.array([8, 5, 1, 1] + [1] * 2 * len(lopsided), float)
 
-    edges = np.append(_CUT * L.SIZE_RATIO ** np.arange(L.SIZES), np.inf)
+    edges = np.append(CUT * L.SIZE_RATIO ** np.arange(L.SIZES), np.inf)
     jump = sizes[:, None] * _SCALES[:, None]
 
     def binned(centre: Array) -> Array:
         tails = [special.ndtr(sign * centre[..., None] - edges).mean(-2) for sign in (-1, 1)]
         return np.concatenate([-np.diff(tail) for tail in tails], axis=-1)
 
-    low, high = -_CUT - jump, _CUT - jump
+    low, high = -CUT - jump, CUT - jump
     density = np.exp(-(np.array([low, high]) ** 2) / 2) / np.sqrt(2 * np.pi)
     inside = (1 + jump**2) * (special.ndtr(high) - special.ndtr(low))
     inside += (low + 2 * jump) * density[0] - (high + 2 * jump) * density[1]
@@ -62,38 +67,71 @@ def _families() -> _Families:
     )
 
 
-def find_jumps(
-    observed: Array, screens: Array, sums: Array, totals: Array, tables: Array, jumps: bool | str
-) -> None:
-    """Fill in the fields of ``observed`` that depend on jumps."""
-    counts = sums[..., L.COUNT].sum(-2)
-    tiers = counts.sum(-1)
-    n = np.maximum(tiers.sum(-1), 1)
-    # Errors in the rough fit let through far more than a normal tail would.
-    clear = special.pdtrc(totals[..., L.CLEAR] - 1, 0.06 + 2e-5 * n)
-    huge = special.pdtrc(totals[..., L.CLEAR_HUGE] - 1, 0.01 + 1e-7 * n)
+@dataclass(frozen=True)
+class JumpLaw:
+    """The jumps of each fit."""
+
+    #: (fit, tier): the probability that the increments of a tier are jumps.
+    weights: Array
+    pvalue: Array
+    #: The chance of a jump in a step, and its mean size over its root mean square size.
+    chance: Array
+    mean: Array
+    #: (fit, zone): what unseen jumps multiply the core's variance by, and all jumps' variance over
+    #: that of the large increments.
+    hidden: Array
+    boost: Array
+    #: The share of the jumps' variance that may be the diffusion's: more where the core has fat
+    #: tails itself, or volatility clusters.
+    doubt: Array
+
+    def set_aside(self, rows: Rows) -> Array:
+        """The share of each row that belongs to the jumps."""
+        return np.take_along_axis(self.weights, rows.tier, 1)
+
+    def hidden_at(self, rows: Rows, pilot: Pilot) -> Array:
+        return np.take_along_axis(self.hidden, _zones(rows, pilot), 1)
+
+    def squares(self, rows: Rows, pilot: Pilot) -> Array:
+        """The sum of the squared jumps in each row."""
+        boost = np.take_along_axis(self.boost, _zones(rows, pilot), 1)
+        squares = rows.scatter[..., 0, 0] + rows.residual[..., 0] ** 2
+        return rows.count * self.set_aside(rows) * squares * boost
+
+
+def _zones(rows: Rows, pilot: Pilot) -> Array:
+    fit = np.repeat(np.arange(len(rows.count)), rows.count.shape[1])
+    return pilot.zones(fit, rows.inputs[..., 0].ravel()).reshape(rows.count.shape)
+
+
+def find_jumps(rows: Rows, pilot: Pilot, sums: Sums, screens: Array, jumps: Switch) -> JumpLaw:
+    """The law of the jumps, which is that of none for several variables."""
+    counts, tiers = sums.counts, sum_by(rows.tier, rows.count, L.TIERS)
+    n = np.maximum(tiers.sum(1), 1)
+    # Errors in the pilot let through far more than a normal tail would.
+    clear = special.pdtrc(counts[:, L.CLEAR] - 1, 0.06 + 2e-5 * n)
+    huge = special.pdtrc(counts[:, L.CLEAR_HUGE] - 1, 0.01 + 1e-7 * n)
     pvalue = np.fmin(2 * np.fmin(clear, huge), 1.0)
-    weight = np.full(n.shape, float(jumps is True)) * (tiers[..., L.LARGE :].sum(-1) > 0)
+    weights = np.outer(tiers[:, L.LARGE :].any(1), [0, jumps is True, jumps is True]).astype(float)
     if jumps == "auto":
-        weight = ramp(-np.log10(pvalue + 1e-300), 2, 3.5) * ramp(
-            totals[..., L.CLEAR_Z2] / n, 0.003, 0.01
-        )
-    observed["jumps"], observed["jump_pvalue"] = weight, pvalue
-    observed["keep_huge"] = (jumps is False) & (tiers[..., L.HUGE] > 2)
-    observed["hidden"] = observed["boost"] = 1
-    for at in map(tuple, np.argwhere(weight > 0)):
-        exposure = np.bincount(tables[at][:, L.ZONE].astype(int), counts[at].sum(0), L.ZONES)
-        histogram = totals[at][L.HISTOGRAM :].reshape(L.ZONES, -1)
-        ratio, hidden, boost, mean = _extrapolate(histogram, exposure)
+        # Even one huge increment is a jump, if it holds a share of the variance that matters.
+        weights[:, L.HUGE] = matters = ramp(counts[:, L.CLEAR_Z2] / n, 0.003, 0.01)
+        weights[:, L.LARGE] = matters * ramp(-np.log10(pvalue + 1e-300), 2, 3.5)
+        weights[:, L.HUGE] = np.where(tiers[:, L.HUGE] > 0, matters, weights[:, L.LARGE])
+
+    hidden, boost = np.ones((2, len(n), L.ZONES))
+    doubt = 0.03 + 0.7 * np.maximum(screens["doubt"], screens["trust"])[:, 0]
+    chance = (weights * tiers).sum(1) / n
+    law = JumpLaw(weights, pvalue, chance, np.zeros(len(n)), hidden, boost, doubt)
+    if weights[:, L.LARGE].any():
+        exposure = sum_by(_zones(rows, pilot), rows.count, L.ZONES)
+    for f in np.flatnonzero(weights[:, L.LARGE]):
+        ratio, of_core, of_jumps, law.mean[f] = _extrapolate(sums.sizes[f], exposure[f])
         # Where the tails are fat anyway, only the jumps that stand out are counted.
-        sure = weight[at] * (1 - screens[at]["doubt"]) * (1 - screens[at]["trust"])
-        record = observed[at]
-        record["hidden"], record["boost"], record["jump_mean"] = hidden**sure, boost**sure, mean
-        record["jump_chance"] = weight[at] * histogram.sum() / n[at] * ratio**sure
-    # Increments that were huge to the survey may have turned out to belong to the diffusion.
-    set_aside = totals[..., L.SPIKES] + tiers[..., L.HUGE] * (1 - observed["keep_huge"]) > 0
-    whole = np.where(set_aside, screens["dispersion_large"], screens["dispersion_all"])
-    observed["dispersion"] = weight * screens["dispersion"] + (1 - weight) * whole
+        sure = weights[f, L.LARGE] * (1 - screens["doubt"][f, 0]) * (1 - screens["trust"][f, 0])
+        hidden[f], boost[f] = of_core**sure, of_jumps**sure
+        law.chance[f] *= ratio**sure
+    return law
 
 
 def _extrapolate(histogram: Array, exposure: Array) -> tuple[float, Array, Array, float]:

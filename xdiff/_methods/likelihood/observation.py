@@ -1,175 +1,208 @@
-"""Measurement noise and time averages: whether they are there, and what they do to the moments.
+"""The observation: how the moments of the process become those of the rows.
 
-Both show in c, the lag-one autocorrelation of the residuals. Their effect is worked out for the
-Ornstein-Uhlenbeck process that has the data's lag-one coefficient φ, with a = decay per step:
-
-    φ = κ f(a),    c = φ² (φ − exp(−a)) / (1 − φ²),
-
-where κ is the share of the state's variance that is not noise, and f(a) is the lag-one
-autocorrelation of the noiseless values: exp(−a) for snapshots, more for means.
+Noise and averaging (``noise.py``), jumps (``jumps.py``) and steps whose variance is not
+proportional to their length all act here, so that equations and transitions know none of them.
 """
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from xdiff._arrays import diagonal, ratio, sum_by
+from xdiff._methods.likelihood.jumps import JumpLaw
+from xdiff._methods.likelihood.noise import Excess, lag_one_of_means, persistence
+from xdiff._methods.residual_moments import ResidualMoments
 from xdiff._moments import layout as L
-from xdiff._moments.survey import Survey
+from xdiff._moments.pilot import Pilot
+from xdiff._moments.rows import Rows
 from xdiff._types import Array
 
-#: How the solver is to read the sums of one series and group.
-OBSERVED = np.dtype(
-    [
-        ("jumps", "f8"),  # weight of the jump correction, from 0 to 1
-        ("keep_huge", "f8"),  # share of the huge increments that stay in σ²
-        ("hidden", "f8", L.ZONES),  # what undetected small jumps multiply the core's variance by
-        ("boost", "f8", L.ZONES),  # all jumps' variance over that of the detected ones
-        ("jump_chance", "f8"),  # per usual step
-        ("jump_mean", "f8"),  # mean size over root mean square size
-        ("jump_pvalue", "f8"),
-        ("noise", "f8"),  # variance of the measurement noise
-        ("indirect", "i8"),  # whether the values differ from the states
-        ("instrument", "i8"),  # whether the drift is read from the following increment
-        ("averaged", "i8"),
-        # The state behind an observed value is off by mean_pull * b Δ + noise_pull * (log p)',
-        # and has the variance mean_spread * σ² Δ + noise_spread. p is the stationary density.
-        ("mean_pull", "f8"),
-        ("mean_spread", "f8"),
-        ("noise_pull", "f8"),
-        ("noise_spread", "f8"),
-        # For a linear model, an observed increment has factor * (the process' variance) + offset,
-        # and the mean that the process reaches after mean_lag steps.
-        ("factor", "f8"),
-        ("offset", "f8"),
-        ("offset_se", "f8"),
-        ("mean_lag", "f8"),
-        ("mean_dispersion", "f8"),
-        ("dispersion", "f8"),
-        ("lag1_left", "f8"),  # the part of c that the observation model does not explain
-        ("later", "f8"),  # the sum of the autocorrelations at later lags that it does explain
-        ("decay", "f8"),
-        ("memoryless", "i8"),
-        ("balance", "f8"),  # weight of the condition that no probability flows
-    ]
-)
+#: The drift is read from the following increment once the excess passes about _FAINT, as that one
+#: is free of the noise on the start. Past a decay of _FAST a step, it hardly depends on the drift.
+_FAINT, _FAST = 0.1, 0.25
+#: Weights allow for this share of the pilot's variance, where σ² itself vanishes.
+_FLOOR = 0.005
+#: An increment's variance goes as Δ^(1 − δ). δ is 0 with this chance, and otherwise about ±_SLAB.
+#: A nonlinear drift makes δ seem to be ±_BLUR.
+_PROPORTIONAL, _SLAB, _BLUR = 0.95, 0.6, 0.04
 
 
-def ramp(value: Array, start: float, end: float) -> Array:
-    t = np.clip((value - start) / (end - start), 0, 1)
-    return t * t * (3 - 2 * t)
+@dataclass(frozen=True)
+class Distortion:
+    """What noise and averaging do to each (fit, variable), exactly so if the model is linear."""
+
+    #: The process' decay in a usual step.
+    decay: Array
+    #: The variance of the noise, and the negative one that averaging amounts to.
+    noise: Array
+    smoothing: Array
+    #: An observed increment has the variance factor × (that of the process) + offset, and the mean
+    #: that the process reaches in ``lag`` steps.
+    factor: Array
+    offset: Array
+    lag: Array
+
+    @classmethod
+    def of(cls, excess: Excess, moments: ResidualMoments, variance: Array) -> "Distortion":
+        phi = moments.memory
+        rho = persistence(phi, excess.mean).clip(0.03)
+        decay, room = -np.log(rho), 1 - phi**2
+        # Both as shares of the residuals' variance.
+        smoothing = excess.means * (rho / lag_one_of_means(decay) - 1) * phi / rho / room
+        noise = ((1 - phi / rho) / room - smoothing) * moments.variance
+        gain = (np.sinh(decay / 2) / (decay / 2)) ** (2 * excess.means)
+        signal = phi / rho * (1 - rho**2) / room
+        factor = gain * (1 + smoothing * (1 + phi * rho) / signal)
+        lag = np.minimum(-np.log(phi) / decay, 5)
+        return cls(decay, noise, smoothing * variance, factor, noise * (1 + phi * rho), lag)
 
 
-def weakest_memory(n: Array) -> Array:
-    """The least lag-one autocorrelation that n increments can tell from none."""
-    return np.clip(2 / np.sqrt(np.maximum(n, 1)), 0.1, 0.3)
+@dataclass(frozen=True)
+class Observed:
+    """Rows, and how to compare them with a transition. Arrays are (fit, row, ...)."""
 
+    #: With the expected state behind each value as its input, and the move from there as its mean.
+    rows: Rows
+    #: (fit,): the weight of the following increment in the mean that is matched.
+    instrument: Array
+    #: (..., variable): the observed variance is factor × (that of the process) + offset.
+    factor: Array
+    offset: Array
+    #: What the jumps add to the variance of an increment, and the least that weights assume.
+    jumps: Array
+    floor: Array
+    #: The effective numbers of increments behind the mean and behind the variance.
+    mean_count: Array
+    variance_count: Array
+    #: (fit, variable): the variance of z² over that of a normal z, which variance_count leaves out.
+    dispersion: Array
 
-def _of_means(a: Array) -> Array:
-    return np.expm1(-a) ** 2 / (2 * (a + np.expm1(-a)))
+    @property
+    def nobs(self) -> Array:
+        return self.rows.count.sum(1)
 
+    def variance(self, process: Array) -> Array:
+        """The covariance (..., variable, variable) of an observed increment."""
+        root = np.sqrt(self.factor)
+        observed = process * root[..., None] * root[..., None, :]
+        own = diagonal(observed)
+        own[:] = np.maximum(own + self.offset, own / 4)
+        return observed
 
-def _decay_of_means(f: Array) -> Array:
-    a = -1.5 * np.log(f)
-    for _ in range(6):
-        a *= np.log(f) / np.log(_of_means(a))
-    return a
+    def errors(self, mean: Array, following: Array) -> tuple[Array, Array]:
+        """The rows' mean less the model's, and their mean square about it.
 
-
-def _memory(screens: Array) -> Array:
-    return np.clip(1 + screens["local_slope"], 0.15, 0.9995)
-
-
-def _lag1_of_means(phi: Array) -> Array:
-    return phi**2 * (phi - np.exp(-_decay_of_means(phi))) / (1 - phi**2)
-
-
-def unbiased_lag1(survey: Survey) -> Array:
-    """The survey's c, without the pull towards −1 / n that each node of the rough fit has."""
-    screens = survey.screens
-    return screens["lag1"] + _memory(screens) * (screens["nodes"] - 1) / np.maximum(screens["n"], 1)
-
-
-def averaging_evidence(survey: Survey) -> Array:
-    """Sums over all series and groups: weight, weighted c, and the weighted c of means."""
-    screens = survey.screens
-    weight = (
-        np.where(screens["n"] > 0, 1 / (screens["lag1_se"] ** 2 + 1 / (screens["n"] + 1)), 0) * 2
-    )
-    expected = _lag1_of_means(_memory(screens))
-    return np.array(
-        [weight.sum(), (weight * unbiased_lag1(survey)).sum(), (weight * expected).sum()]
-    )
-
-
-def decide_averaged(evidence: Array, declared: bool) -> bool:
-    """Whether the values are means. ``declared`` is the hint of ``cell_methods``."""
-    weight = max(evidence[0], 1e-12)
-    seen, expected, error = evidence[1] / weight, evidence[2] / weight, weight**-0.5
-    if declared:
-        return bool(seen > min(0.5 * expected, expected - 2.5 * error))
-    likely = seen > max(0.55 * expected, 2.8 * error) and expected > 0.05
-    return bool(likely and seen < expected + 0.1 + 2.5 * error)
+        ``mean`` is the process' mean move, and ``following`` its mean rate over the next step.
+        """
+        rows, weight = self.rows, self.instrument[:, None, None]
+        error = rows.mean - mean
+        square = rows.scatter + (1 - weight[..., None]) * error[..., None] * error[..., None, :]
+        later = (rows.following - following) * rows.step[..., None] * (rows.followed > 0)[..., None]
+        return (1 - weight) * error + weight * later, square
 
 
 def observe(
-    observed: Array, survey: Survey, totals: Array, noise: bool | str, averaged: bool
-) -> None:
-    """Fill in the fields of ``observed`` that depend on noise and averaging."""
-    screens = survey.screens
-    phi = _memory(screens)
-    room = 1 - phi**2
-    squares = np.maximum(totals[..., L.PAIR_Z2], 1e-100)
-    c, error = unbiased_lag1(survey), screens["lag1_se"]
-    if not survey.whole:
-        c = totals[..., L.PAIR_ZZ] / squares
-        # The rough mean's own error stays that of the sample.
-        sampled = np.maximum(screens["n"], 1)
-        error = np.sqrt(error**2 * sampled / np.maximum(totals[..., L.PAIRS], 1) + room / sampled)
-    error = np.maximum(error, 1 / np.sqrt(np.maximum(totals[..., L.PAIRS], 1)))
-    shortfall = (_lag1_of_means(phi) if averaged else 0.0) - c
-
-    weight = np.full(c.shape, float(noise is True))
-    if noise == "auto":
-        # The formula for means and the rough mean of uneven steps are exact for linear models only.
-        uneven = survey.plans["classes"][:, None] > 1
-        coarse = np.clip(2 * screens["pull"], 1 - phi, 1)
-        least = 0.006 + (0.02 + 0.2 * averaged + 0.12 * uneven) * coarse + 0.02 * averaged
-        weight = ramp(shortfall / error, 2.8, 4.0) * ramp(shortfall, least, 2 * least) * (phi > 0.3)
-    exact = np.clip(phi - np.maximum(c, -0.495) * room / phi**2, 0.05, 1 - 1e-3 * (1 - phi))
-    clean = _of_means(-np.log(exact)) if averaged else exact
-    share = weight * np.maximum(1 - phi / clean, 0) / room
-    f = phi / (1 - share * room)
-    a = _decay_of_means(f) if averaged else -np.log(f)
-    variance = squares / np.maximum(totals[..., L.PAIR_WEIGHT], 1e-300)
-
-    observed["noise"] = np.where(share > 0, share * variance, 0)
-    observed["indirect"] = indirect = (share > 0) | averaged
-    # Over a long step, the following increment hardly depends on how fast the process is.
-    observed["instrument"] = indirect & (a < 0.4)
-    observed["averaged"], observed["factor"] = averaged, 1
-    if averaged:
-        kept, reach = 2 * (a + np.expm1(-a)) / a**2, -np.expm1(-a) / a
-        rate = np.log(kept / reach)
-        observed["factor"] = kept * (1 - f * f) / -np.expm1(-2 * a)
-        observed["mean_pull"] = rate / a
-        observed["mean_spread"] = (1 - reach**2 / kept) * rate / -np.expm1(-2 * rate) / a
-    lost = np.maximum(share * room, 1e-12)
-    observed["noise_pull"] = observed["noise"] * (1 - lost) * -np.log1p(-lost) / lost
-    observed["noise_spread"] = observed["noise_pull"] / (1 - lost / 2)
-    observed["offset"] = observed["noise"] * (1 + phi * f)
-    observed["offset_se"] = np.where(
-        share > 0, (2.5 if averaged else 1.8) * error * variance / phi**2, 0
+    rows: Rows,
+    pilot: Pilot,
+    moments: ResidualMoments,
+    excess: Excess,
+    jumps: JumpLaw,
+    inflation: Array,
+) -> tuple[Observed, Distortion]:
+    d, count = rows.mean.shape[-1], rows.count[..., None]
+    variance = pilot.moments(rows)[1]
+    set_aside = jumps.set_aside(rows)[..., None]
+    squares = rows.scatter + rows.residual[..., None] * rows.residual[..., None, :]
+    covariance = np.einsum(
+        "fr,frij->fij", rows.share(rows.count * (1 - set_aside[..., 0])), squares
     )
-    observed["mean_lag"] = np.minimum(-np.log(phi) / a, 5)
-    observed["mean_dispersion"] = np.where(indirect, 1 + c + np.maximum(c, 0), 1).clip(0.5)
-    observed["lag1_left"] = -shortfall * np.where(shortfall > 0, 1 - weight, 1)
-    rho = np.exp(-a)
-    second = phi * (rho - phi) * (1 - phi * rho) / room
-    observed["later"] = second * np.expm1(-a * (L.LAGS - 1)) / np.expm1(-a)
-    observed["decay"] = a
-    observed["memoryless"] = 1 + screens["slope"] < weakest_memory(screens["n"])
-    # That condition overlaps with the mean's, and every start and end of a path disturbs it. A
-    # group starts and ends too often, and uneven steps are informative without it.
-    runs = totals[..., L.PATHS] + totals[..., L.GAPS]
-    plain = ~indirect & (survey.plans["classes"][:, None] == 1) & (screens.shape[1] == 1)
-    observed["balance"] = (
-        plain * 0.4 / (1 + 4 * runs**2 / (a * np.maximum(totals[..., L.PAIRS], 1)))
+    distortion = Distortion.of(excess, moments, diagonal(covariance))
+
+    strength, decay = (excess.mean**2).max(1), distortion.decay.max(1)
+    instrument = strength / (strength + _FAINT**2) / (1 + (decay / _FAST) ** 4)
+    instrument = np.maximum(instrument - 0.02, 0) / 0.98  # So that clean data need no second step.
+    shift = np.zeros(rows.inputs.shape)
+    if pilot.frame.inputs.period is None:
+        shift[..., :d] = _hidden_shift(rows, distortion, covariance)
+    scatter = rows.scatter
+    if (
+        instrument.any()
+    ):  # The model's mean is then not the centre of the moves, but the pilot's is.
+        overfit = instrument * (1 + moments.spent.max(1))
+        scatter = scatter + overfit[:, None, None, None] * (squares - scatter)
+    seen = replace(
+        rows, inputs=rows.inputs + shift, mean=rows.mean - shift[..., :d], scatter=scatter
     )
+
+    factor = distortion.factor[:, None] * jumps.hidden_at(rows, pilot)[..., None]
+    if pilot.uneven:
+        factor = factor * _by_step(rows, diagonal(squares), count * (1 - set_aside), distortion)
+    lag1 = moments.autocorrelation[..., 1]
+    long_run = 1 + instrument[:, None] * np.clip(lag1 + np.maximum(lag1, 0), -0.5, 0.5)
+    dispersion, inflation = moments.dispersion(
+        1 - jumps.weights[:, 1:].max(1, keepdims=True), inflation
+    )
+    followed = 1 - instrument[:, None] * (1 - rows.followed)
+    jumped = (rows.share(rows.count)[..., None] * set_aside * diagonal(squares) / variance).sum(1)
+    observed = Observed(
+        seen,
+        instrument,
+        factor,
+        distortion.offset[:, None] + 0 * factor,
+        jumped[:, None] * variance,
+        _FLOOR * variance,
+        count * followed[..., None] / long_run[:, None],
+        count * (1 - set_aside) * (rows.step / rows.length)[..., None] / inflation[:, None],
+        dispersion,
+    )
+    return observed, distortion
+
+
+def _hidden_shift(rows: Rows, distortion: Distortion, covariance: Array) -> Array:
+    """E[state | value] − value = −N Γ⁻¹ (value − mean), where Γ is the covariance of the values."""
+    d, share = covariance.shape[-1], rows.share()[..., None]
+    centred = rows.inputs[..., :d] - (share * rows.inputs[..., :d]).sum(1, keepdims=True)
+    spread = np.sqrt(ratio(-distortion.smoothing, diagonal(covariance)).clip(0))
+    N = -covariance * spread[..., None] * spread[..., None, :]
+    diagonal(N)[:] += distortion.noise
+    root = np.linalg.cholesky((share * centred).mT @ centred + 1e-9 * np.eye(d))
+    white = np.linalg.inv(root)
+    # Noise cannot be more than all of the variance, in any direction.
+    lost, directions = np.linalg.eigh(white @ N @ white.mT)
+    pull = root @ (directions * lost.clip(-1, 0.9)[:, None]) @ directions.mT @ white
+    return -centred @ pull.mT
+
+
+def _by_step(rows: Rows, squares: Array, count: Array, distortion: Distortion) -> Array:
+    """The factor of each row's variance for its class of step, where variance is not earned in time.
+
+    Prices that move once a trade, or values that are logged when they change, have increments of
+    one size whatever their length. The factors keep Σ ΔX² / Σ Δ, and are 1 unless the data insist.
+    """
+    factors = np.ones(squares.shape)
+    fits = np.arange(len(squares))[:, None]
+    for i in range(squares.shape[-1]):
+        decay = 2 * distortion.decay[:, [i]]
+        exposure = -np.expm1(-decay * rows.step) / decay
+        n, seen, time = (
+            sum_by(rows.step_class, count[..., i] * each, L.CLASSES)
+            for each in (1, squares[..., i], exposure)
+        )
+        noise = n * distortion.offset[:, [i]]
+        rate = ratio((seen - noise).sum(1), time.sum(1)).clip(1e-300)[:, None]
+        # A regression of the log of (seen / expected) on the log of the step.
+        logs = np.log(ratio(seen, (rate * time + noise).clip(0), 1.0).clip(1e-3, 1e3))
+        x = np.log(ratio(time, n, 1.0))
+        x -= ratio((n * x).sum(1), n.sum(1))[:, None]
+        information = (n * x * x).sum(1) / 2 + 1e-9
+        delta, error = (n * x * logs).sum(1) / 2 / information, 3 / information + _BLUR**2
+        log_ratio = (
+            delta**2 / error * _SLAB**2 / (error + _SLAB**2) - np.log1p(_SLAB**2 / error)
+        ) / 2
+        chance = 1 / (1 + _PROPORTIONAL / (1 - _PROPORTIONAL) * np.exp(-log_ratio))
+        own = ratio(seen - noise + rate * ratio(time, n), rate * (time + ratio(time, n)), 1.0).clip(
+            0.02
+        )
+        blended = 1 + chance[:, None] * (own - 1)
+        factors[..., i] = blended[fits, rows.step_class]
+    return factors

@@ -1,241 +1,158 @@
-"""The priors on a curve. Each is a few features, with independent normal weights.
+"""The catalogue of priors on a curve of one input: polynomials, smooth kernels and local features."""
 
-A prior's features are rows of spline coefficients, scaled to unit variance over the data, so one
-grid of amplitudes serves them all.
-"""
-
-import math
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
-from xdiff._jit import helper
-from xdiff._methods.algebra import product
+from xdiff._arrays import ratio
+from xdiff._methods.likelihood.averaging import Priors, System, Terms
+from xdiff._methods.likelihood.axes import Axis, orthonormal, powers
 from xdiff._types import Array
 
 _WARPED, _PLAIN = 0, 1
-_GAUSSIAN, _MATERN = 0, 1
-#: (kernel, axis, length scale as a share of the range, prior probability)
-_SMOOTH = (
-    (_GAUSSIAN, _PLAIN, 0.8, 0.03),
-    (_GAUSSIAN, _PLAIN, 0.35, 0.03),
-    (_GAUSSIAN, _WARPED, 0.5, 0.03),
-    (_GAUSSIAN, _WARPED, 0.24, 0.03),
-    (_GAUSSIAN, _WARPED, 0.15, 0.03),
-    (_GAUSSIAN, _WARPED, 0.095, 0.02),
-    (_GAUSSIAN, _WARPED, 0.06, 0.02),
-    (_GAUSSIAN, _WARPED, 0.04, 0.01),
-    (_MATERN, _WARPED, 1.5, 0.03),
-    (_MATERN, _WARPED, 0.45, 0.03),
-    (_MATERN, _WARPED, 0.18, 0.02),
-    (_MATERN, _WARPED, 0.07, 0.01),
-)
-#: (axis, degree, prior probability)
-_POLYNOMIAL = (
-    (_PLAIN, 1, 0.12),
-    (_PLAIN, 2, 0.12),
-    (_PLAIN, 3, 0.05),
+#: (axis, degree, chance). What all the chances leave, about a third, is that of nothing.
+_POLYNOMIALS = (
+    (_PLAIN, 1, 0.11),
+    (_PLAIN, 2, 0.11),
+    (_PLAIN, 3, 0.045),
     (_PLAIN, 4, 0.02),
-    (_WARPED, 1, 0.03),
-    (_WARPED, 2, 0.03),
+    (_WARPED, 1, 0.025),
+    (_WARPED, 2, 0.025),
 )
-_NOTHING = 0.35
-#: Local priors add a step, a bump or a kink to a gentle background. Their widths, in knot
-#: intervals, and their total probability:
-_WIDTHS, _LOCAL_CHANCE = (1.0, 1.7, 3.0, 5.0), 0.1
-_LOCAL_RANK = 8
-#: Kinds of prior, in the order in which the solver admits them.
-POLYNOMIAL, SMOOTH, LOCAL = range(3)
-_POINTS = 513
-
-
-class Catalogue(NamedTuple):
-    """Eigenfunctions of the smooth kernels on an even grid over [0, 1], and who owns which rows."""
-
-    rows: Array
-    starts: Array
-
-
-class Priors(NamedTuple):
-    #: Features that every prior has, with a wide fixed variance: a constant, or a line.
-    base: Array
-    features: Array
-    #: Prior k owns features[starts[k]:starts[k + 1]].
-    starts: Array
-    #: The same for the entries of their Gram matrices.
-    squares: Array
-    log_prior: Array
-    kind: Array
-    #: For ``fill_local``: each local prior's centre, width and shape, and polynomials.
-    sites: Array
-    background: Array
+#: (kernel, axis, length scale as a share of the range, chance)
+_SMOOTH = (
+    ("gaussian", _PLAIN, 0.8, 0.025),
+    ("gaussian", _PLAIN, 0.35, 0.025),
+    ("gaussian", _WARPED, 0.5, 0.025),
+    ("gaussian", _WARPED, 0.24, 0.025),
+    ("gaussian", _WARPED, 0.15, 0.025),
+    ("gaussian", _WARPED, 0.095, 0.02),
+    ("gaussian", _WARPED, 0.06, 0.02),
+    ("gaussian", _WARPED, 0.04, 0.01),
+    ("matern", _WARPED, 1.5, 0.025),
+    ("matern", _WARPED, 0.45, 0.025),
+    ("matern", _WARPED, 0.18, 0.02),
+    ("matern", _WARPED, 0.07, 0.01),
+)
+#: A local prior adds a step, a bump or a kink to a gentle background. These are their widths, in
+#: pairs of nodes, and their total chance. Only the _BEST that the data point to are weighed.
+_WIDTHS, _LOCAL_CHANCE, _BEST = (1.0, 1.7, 3.0, 5.0), 0.09, 10
+_STEP, _BUMP, _KINK = range(3)
+#: Kernels are tabulated at this many points, and priors are stacked by ranks of this step.
+_POINTS, _RANK_STEP = 513, 8
 
 
 @cache
-def catalogue() -> Catalogue:
-    nodes, grid = np.linspace(0, 1, 80), np.linspace(0, 1, _POINTS)
-    blocks = []
-    for kind, _, length, _ in _SMOOTH:
+def _modes(kernel: str, length: float) -> Array:
+    """The leading eigenfunctions of a kernel on [0, 1], times the roots of their eigenvalues."""
+    nodes = np.linspace(0, 1, 80)
 
-        def kernel(points: Array, kind: int = kind, length: float = length) -> Array:
-            r = np.abs(points[:, None] - nodes) / length
-            if kind == _GAUSSIAN:
-                return np.exp(-r * r / 2)
-            return (1 + 5**0.5 * r + 5 / 3 * r * r) * np.exp(-(5**0.5) * r)
+    def covariance(points: Array) -> Array:
+        r = np.abs(points[:, None] - nodes) / length
+        if kernel == "gaussian":
+            return np.exp(-r * r / 2)
+        return (1 + 5**0.5 * r + 5 / 3 * r * r) * np.exp(-(5**0.5) * r)
 
-        values, vectors = np.linalg.eigh(kernel(nodes))
-        rank = np.count_nonzero(values > 1e-7 * values[-2])
-        modes = vectors[:, : -rank - 1 : -1] / np.sqrt(values[: -rank - 1 : -1])
-        blocks.append(np.einsum("gn,nr->rg", kernel(grid), modes))
-    return Catalogue(np.concatenate(blocks), np.cumsum([0, *map(len, blocks)]))
+    values, vectors = np.linalg.eigh(covariance(nodes))
+    rank = min(np.count_nonzero(values > 1e-7 * values[-2]), int(10 + 2.5 / length))
+    leading = slice(-1, -rank - 1, -1)
+    return covariance(np.linspace(0, 1, _POINTS)) @ (vectors[:, leading] / np.sqrt(values[leading]))
 
 
-@helper
-def _orthogonalise(row: Array, others: Array, mass: Array) -> float:
-    """Remove from ``row`` its parts along orthonormal ``others``; return its mean square."""
-    for k in range(others.shape[0]):
-        along = 0.0
-        for j in range(mass.size):
-            along += mass[j] * row[j] * others[k, j]
-        for j in range(mass.size):
-            row[j] -= along * others[k, j]
-    square = 1e-300
-    for j in range(mass.size):
-        square += mass[j] * row[j] ** 2
-    return square
+def _plain(axis: Axis) -> Array:
+    return (axis.nodes - axis.nodes[:, :1]) / np.ptp(axis.nodes, axis=1)[:, None]
 
 
-@helper
-def _polynomials(u: Array, mass: Array) -> Array:
-    """Polynomials of degree 0 to 4, orthonormal over the data."""
-    rows = np.empty((5, u.size))
-    for degree in range(5):
-        for j in range(u.size):
-            rows[degree, j] = rows[degree - 1, j] * u[j] if degree else 1.0
-        scale = 1 / math.sqrt(_orthogonalise(rows[degree], rows[:degree], mass))
-        for j in range(u.size):
-            rows[degree, j] *= scale
-    return rows
+def curve_terms(axis: Axis, free: int, size: int, first: int) -> Terms:
+    """The term of functions ``free`` to ``size`` of an axis. Function 0 is coefficient ``first``."""
+    places = (axis.warped, _plain(axis))
+    polynomials = [orthonormal(powers(u, axis.mass, 4), axis.mass) for u in places]
+    found = [
+        (polynomials[which][..., free : degree + 1], chance)
+        for which, degree, chance in _POLYNOMIALS
+        if degree >= free
+    ]
+    for kernel, which, length, chance in _SMOOTH:
+        if length * size > 0.75:  # The functions can show this length.
+            table, place = _modes(kernel, length)[:, :size], places[which] * (_POINTS - 1)
+            left = place.astype(int).clip(0, _POINTS - 2)
+            along = (place - left)[..., None]
+            found.append((table[left] * (1 - along) + table[left + 1] * along, chance))
 
-
-@helper
-def make_priors(
-    known: Catalogue, axes: Array, mass: Array, interpolate: Array, fixed: int, local: bool
-) -> Priors:
-    """The priors of one curve, whose polynomials below degree ``fixed`` are free.
-
-    ``axes`` holds the warped and the plain position in [0, 1] of each spline's Greville point,
-    ``mass`` the share of the data there, and ``interpolate`` maps values there to coefficients.
-    """
-    size = mass.size
-    powers = (_polynomials(axes[_WARPED], mass), _polynomials(axes[_PLAIN], mass))
-    base = powers[_PLAIN][:fixed]
-    most = len(_POLYNOMIAL) + len(_SMOOTH) + 1
-    places = 7 * size if local else 0
-    rows = np.empty((most * size + _LOCAL_RANK * places, size))
-    starts, kind = np.zeros(most + places + 1, np.int64), np.zeros(most + places, np.int64)
-    log_prior, sites = np.empty(most + places), np.empty((most + places, 3))
-    log_prior[0], count = math.log(_NOTHING), 1
-    for k in range(most - 1):
-        first = last = starts[count]
-        if k < len(_POLYNOMIAL):
-            axis, degree, chance = _POLYNOMIAL[k]
-            for d in range(fixed, degree + 1):
-                for j in range(size):
-                    rows[last, j] = powers[axis][d, j]
-                last += 1
-        else:
-            k -= len(_POLYNOMIAL)
-            _, axis, length, chance = _SMOOTH[k]
-            rank = min(known.starts[k + 1] - known.starts[k], size, int(10 + 2.5 / length))
-            for r in range(rank if length * size > 0.75 else 0):
-                table, kind[count] = known.rows[known.starts[k] + r], SMOOTH
-                for j in range(size):
-                    place = axes[axis, j] * (_POINTS - 1)
-                    i = min(int(place), _POINTS - 2)
-                    rows[last, j] = table[i] + (place - i) * (table[i + 1] - table[i])
-                last += 1
-        if last > first:
-            variance = 0.0
-            for r in range(first, last):
-                variance += _orthogonalise(rows[r], base, mass)
-            scale = 1 / math.sqrt(variance)
-            for r in range(first, last):
-                for j in range(size):
-                    rows[r, j] *= scale
-            log_prior[count], starts[count + 1] = math.log(chance), last
-            count += 1
-    features = product(rows[: starts[count]], interpolate)
-    for r in range(features.shape[0]):
-        for j in range(size):
-            rows[r, j] = features[r, j]
-    background = product(powers[_PLAIN], interpolate)
-    for width in _WIDTHS:
-        stride = int(width * 0.7 + 0.5)
-        for centre in range(2, size - 2 if local and 5 * width < size else 0, stride):
-            for shape in range(3 if width == _WIDTHS[0] else 2):
-                sites[count, 0], sites[count, 1], sites[count, 2] = centre, width, shape
-                log_prior[count] = math.log(_LOCAL_CHANCE * stride / (2 * len(_WIDTHS) * size))
-                starts[count + 1], kind[count] = starts[count] + _LOCAL_RANK, LOCAL
-                count += 1
-    squares = np.zeros(count + 1, np.int64)
-    for k in range(count):
-        squares[k + 1] = squares[k] + (starts[k + 1] - starts[k]) ** 2
-    return Priors(
-        background[:fixed],
-        rows[: starts[count]],
-        starts[: count + 1],
-        squares,
-        log_prior[:count],
-        kind[:count],
-        sites,
-        background,
+    stacks: dict[int, list[tuple[Array, float]]] = {}
+    for values, chance in found:
+        rank = (
+            4
+            if values.shape[-1] <= 4
+            else min(-(-values.shape[-1] // _RANK_STEP) * _RANK_STEP, size)
+        )
+        features = np.zeros((len(values), size - free, rank))
+        features[..., : values.shape[-1]] = axis.project(values)[:, free:size]
+        norm = np.sqrt((features**2).sum((1, 2), keepdims=True))
+        stacks.setdefault(rank, []).append((ratio(features, norm), chance))
+    catalogue = [
+        Priors(
+            np.stack([f for f, _ in stack], 1), np.tile([c for _, c in stack], (len(axis.mass), 1))
+        )
+        for stack in stacks.values()
+    ]
+    return Terms(
+        first + np.arange(free, size)[None], catalogue, np.zeros((len(axis.mass), 1, 1), bool)
     )
 
 
-@helper
-def fill_local(priors: Priors, axes: Array, mass: Array) -> None:
-    """Work out the features of the local priors, once the solver admits them."""
-    for k in range(priors.kind.size):
-        if priors.kind[k] == LOCAL:
-            rows, (centre, width, shape) = priors.features[priors.starts[k] :], priors.sites[k]
-            if shape < 2:
-                _local(rows, axes[_WARPED], int(centre), width, int(shape), priors.background)
-            else:
-                _kink(rows, axes[_PLAIN], mass, int(centre), priors.background)
+def local_priors(axis: Axis, data: System) -> Priors:
+    """The likeliest local priors, given the system (fit, ...) of all functions but the constant."""
+    size, fits = data.h.shape[-1] + 1, np.arange(len(data.h))[:, None]
+    centre, width, shape, chance = _sites(axis.nodes.shape[1])
+    leading = _local(axis, centre + 0 * fits, width, shape, whole=False)[..., 0]
+    leading = axis.project(leading.mT)[:, 1:size]
+    fit = ratio((data.h[:, None] @ leading)[:, 0] ** 2, (leading * (data.H @ leading)).sum(1))
+    best = np.argsort(-fit, axis=1, kind="stable")[:, :_BEST]
+    values = _local(axis, centre[best], width[best], shape[best], whole=True)
+    projector = (axis.table[..., 1:size] * axis.mass[..., None]).mT
+    return Priors(projector[:, None] @ values, chance[best])
 
 
-@helper
-def _local(rows: Array, u: Array, centre: int, width: float, bump: int, background: Array) -> None:
-    """A step or a bump, its shift and its stretch; a faint line and parabola; and, as no real
-    feature has just that shape, two wider ones and a narrower."""
-    scale = 2 / (width * (u[centre + 1] - u[centre - 1]))
-    for j in range(u.size):
-        z = min(max((u[j] - u[centre]) * scale, -20.0), 20.0)
-        decay = math.exp(-z * z / 2 if bump else -2 * z) if abs(z) < 7 else 0.0
-        if bump:
-            rows[0, j], rows[1, j], rows[2, j] = 2 * decay, 0.7 * z * decay, 0.5 * z * z * decay
-        else:
-            step = (1 - decay) / (1 + decay) if z > -7 else -1.0
-            rows[0, j], rows[1, j], rows[2, j] = step, 0.4 * (1 - step**2), 0.3 * z * (1 - step**2)
-        rows[3, j], rows[4, j] = 0.08 * background[1, j], 0.03 * background[2, j]
-        wide, narrow = 1 / (1 + z * z / 5), 1 / (1 + 4 * z * z) ** 2
-        rows[5, j] = (0.5 if bump else 0.08) * wide
-        rows[6, j] = 0.05 * z * wide if bump else 0.06 * z * math.sqrt(wide)
-        rows[7, j] = 0.3 * narrow if bump else 0.4 * z * narrow
+@cache
+def _sites(nodes: int) -> tuple[Array, ...]:
+    """The node, the width, the shape and the chance of each local prior."""
+    sites = [
+        (centre, width, shape, stride)
+        for width in _WIDTHS
+        if 10 * width < nodes + 5
+        for stride in [2 * int(width * 0.7 + 0.5)]
+        for centre in range(2, nodes - 2, stride)
+        for shape in ((_STEP, _BUMP, _KINK) if width == _WIDTHS[0] else (_STEP, _BUMP))
+    ]
+    centre, width, shape, stride = np.transpose(sites)
+    return centre.astype(int), width, shape, _LOCAL_CHANCE * stride / stride.sum()
 
 
-@helper
-def _kink(rows: Array, u: Array, mass: Array, centre: int, background: Array) -> None:
-    """A corner, its shift and its rounding, a bend on each side, and a line and a faint cubic."""
-    width, spread = (u[centre + 1] - u[centre - 1]) / 2, 0.0
-    for j in range(u.size):
-        spread += mass[j] * abs(u[j] - u[centre])
-    for j in range(u.size):
-        y, z = (u[j] - u[centre]) / spread, (u[j] - u[centre]) / width
-        rows[0, j], rows[1, j] = abs(y), 0.4 * width / spread * np.sign(y)
-        rows[2, j] = 0.5 * width / spread / (1 + z * z)
-        rows[3, j], rows[4, j] = 0.15 * max(y, 0.0) ** 2, 0.15 * min(y, 0.0) ** 2
-        rows[5, j], rows[6, j] = 0.8 * background[1, j], 0.04 * background[3, j]
-        rows[7, j] = 0.02 * background[4, j]
+def _local(axis: Axis, centre: Array, width: Array, shape: Array, whole: bool) -> Array:
+    """The features (fit, site, node, feature) of local priors; or only the leading one of each.
+
+    The others shift and stretch it, bend the background, and allow that no real feature has just
+    that shape.
+    """
+    kink = (shape == _KINK)[..., None]
+    u = np.where(kink, _plain(axis)[:, None], axis.warped[:, None])
+    before, here, after = (np.take_along_axis(u, centre[..., None] + k, -1) for k in (-1, 0, 1))
+    z = (u - here) / (width[..., None] * (after - before))
+    y = z / (np.abs(z) @ axis.mass[..., None])
+    near = z.clip(-20, 20)
+    step, bell = np.tanh(near), np.exp(-near * near / 2)
+    steps, bumps, kinks = [step], [2 * bell], [np.abs(y)]
+    if whole:
+        line, parabola, cubic, quartic = (axis.table[:, None, :, k] + 0 * z for k in range(1, 5))
+        slope, wide, narrow = 1 - step**2, 1 / (1 + near**2 / 5), 1 / (1 + 4 * near**2) ** 2
+        background, corner = [0.08 * line, 0.03 * parabola], ratio(y, z)
+        steps += [0.4 * slope, 0.3 * near * slope, *background, 0.08 * wide]
+        steps += [0.06 * near * np.sqrt(wide), 0.4 * near * narrow]
+        bumps += [0.7 * near * bell, 0.5 * near**2 * bell, *background, 0.5 * wide]
+        bumps += [0.05 * near * wide, 0.3 * narrow]
+        corner = np.abs(corner).max(-1, keepdims=True)
+        kinks += [0.4 * corner * np.sign(y), 0.5 * corner / (1 + z * z), 0.15 * y.clip(0) ** 2]
+        kinks += [0.15 * y.clip(max=0) ** 2, 0.8 * line, 0.04 * cubic, 0.02 * quartic]
+    smooth = np.where((shape == _STEP)[..., None, None], np.stack(steps, -1), np.stack(bumps, -1))
+    return np.where(kink[..., None], np.stack(kinks, -1), smooth)

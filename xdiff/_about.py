@@ -1,0 +1,124 @@
+"""What a fit keeps of its input: the labels of its cells, and plain facts about the data and the call."""
+
+from collections.abc import Hashable
+from dataclasses import asdict
+from typing import Any
+
+import xarray as xr
+
+from xdiff._methods.base import Solver
+from xdiff._paths import Paths
+from xdiff._paths.covariates import Covariate
+from xdiff._paths.future import cadence_of
+from xdiff._paths.labels import is_plain, plain
+from xdiff._paths.timing import Timing
+from xdiff._results.model import About
+from xdiff._version import VERSION
+
+#: Names that results use. A coordinate of the data with such a name gets the suffix "_input".
+_RESERVED = {
+    "sigma2", "drift", "stderr", "lower", "upper", "count", "jump_variance", "status", "quantile",
+    "K_hat", "penalty", "edf", "nobs", "constrained", "capped", "bandwidth", "K", "contrast",
+    "criterion", "bound", "param", "test", "statistic", "pvalue", "passed", "rate", "term",
+    "condition", "point",
+}  # fmt: skip
+
+
+def labels_of(paths: Paths) -> tuple[tuple[Hashable, ...], xr.Coordinates]:
+    """The dimensions that are fitted separately, and the data's coordinates along them."""
+    source, dims, groups = paths.source, paths.roles.cells, paths.groups
+    kept = [
+        name
+        for name, coord in source.coords.variables.items()
+        if set(coord.dims) <= set(dims) and not (groups and name == groups.name)
+    ]
+    if not (dims or kept or groups):
+        return (), xr.Coordinates()
+    labels = source.coords.to_dataset()
+    labels = (
+        labels.drop_vars([name for name in labels.coords if name not in kept])
+        .compute()
+        .copy(deep=True)
+    )
+    for variable in labels.variables.values():  # What these point to is not kept.
+        for holder in (variable.attrs, variable.encoding):
+            holder.pop("bounds", None)
+    odd = {name: plain(c) for name, c in labels.coords.items() if not is_plain(c)}
+    labels = labels.assign_coords(odd)
+    if groups:
+        dims, labels = (*dims, groups.name), labels.assign_coords({groups.name: groups.labels})
+    renamed = {name: f"{name}_input" for name in (*dims, *labels.coords) if name in _RESERVED}
+    labels = labels.rename(
+        {old: new for old, new in renamed.items() if old in labels.coords or old in labels.dims}
+    )
+    return tuple(renamed.get(dim, dim) for dim in dims), labels.coords
+
+
+def about_of(
+    paths: Paths,
+    solver: Solver,
+    timing: Timing,
+    dims: tuple[Hashable, ...],
+    covariates: tuple[Covariate, ...],
+    by: Any,
+) -> About:
+    from xdiff._moments.blocks import context_of
+    from xdiff._moments.clock import axis_step
+
+    source, request = paths.source, solver.request
+    first, names = paths.variables[0], ", ".join(variable.name for variable in paths.variables)
+    taken = {*source.dims, *source.coords, *dims}
+    dt, gap = (
+        None if value is None else timing.length(value, key)
+        for key, value in (("dt", timing.dt), ("max_gap", timing.max_gap))
+    )
+    return About(
+        name=names,
+        long_name=names if paths.several else first.long_name,
+        units="" if paths.several else first.units,
+        time_unit=timing.unit,
+        history="\n".join(
+            filter(
+                None,
+                [
+                    str(source.attrs.get("history", "")),
+                    f"xdiff {VERSION}: {solver.method!r} on the {request.basis.name} basis",
+                ],
+            )
+        ),
+        state_dim=next(dim for dim in ("x", "state", "fitted_state") if dim not in taken),
+        nominal_dt=axis_step(context_of(paths)[0], timing),
+        candidates=solver.candidates,
+        interval=request.interval
+        if isinstance(request.interval, str)
+        else "given"
+        if request.interval
+        else "data",
+        chosen_K=request.K is None,
+        reading={
+            "time_dim": str(paths.roles.time),
+            "dt": dt,
+            "max_gap": gap,
+            "by": by if isinstance(by, str) else None,
+        },
+        group_dim=str(dims[-1]) if paths.groups else None,
+        variables=[
+            {
+                "name": each.name,
+                "long_name": each.long_name,
+                "units": each.units,
+                "label": _plain(each.label),
+            }
+            for each in paths.variables
+        ],
+        variable_dim=None if paths.state.variable_dim is None else str(paths.state.variable_dim),
+        covariates=[asdict(covariate) for covariate in covariates],
+        shifts=[covariate.shift_of_means(paths) for covariate in covariates],
+        structure=solver.structure and asdict(solver.structure),
+        cadence=asdict(cadence_of(paths)),
+    )
+
+
+def _plain(label: Hashable) -> Any:
+    """A label as JSON can hold it."""
+    return label if label is None or isinstance(label, str | int | float) else str(label)

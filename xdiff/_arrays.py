@@ -1,0 +1,86 @@
+"""Small tools for arrays whose first axis runs over fits."""
+
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from xdiff._types import Array
+
+T = TypeVar("T")
+
+
+#: The metadata of a dataclass field that all fits share.
+SHARED = {"shared": True}
+
+
+def map_arrays(function: Callable[..., Array], first: Any, *others: Any) -> Any:
+    """Apply a function to the arrays of *batches*: arrays, or dataclasses or lists of batches."""
+    if isinstance(first, np.ndarray):
+        return function(first, *others)
+    if isinstance(first, list):
+        return [map_arrays(function, *each) for each in zip(first, *others, strict=True)]
+    if is_dataclass(first) and not isinstance(first, type):
+        own = [f.name for f in fields(first) if f.init and not f.metadata.get("shared")]
+        parts = {name: [getattr(batch, name) for batch in (first, *others)] for name in own}
+        return replace(first, **{name: map_arrays(function, *parts[name]) for name in own})
+    return first
+
+
+def take(batch: T, which: Any) -> T:
+    """Some fits of a batch."""
+    return map_arrays(lambda array: array[which], batch)
+
+
+def choose(mask: Array, chosen: T, other: T) -> T:
+    """The fits of one batch where the mask holds, and of the other elsewhere."""
+    return map_arrays(lambda a, b: np.where(mask, a.T, b.T).T, chosen, other)
+
+
+def ramp(value: Any, start: Any, end: Any) -> Array:
+    """A smooth step from 0 at ``start`` to 1 at ``end``."""
+    t = np.clip((value - start) / (end - start), 0, 1)
+    return t * t * (3 - 2 * t)
+
+
+def ratio(above: Any, below: Any, otherwise: float = 0.0) -> Array:
+    """above / below, and ``otherwise`` where below is zero."""
+    out = np.full(np.broadcast_shapes(np.shape(above), np.shape(below)), otherwise)
+    return np.divide(above, below, out=out, where=np.not_equal(below, 0))
+
+
+def sum_by(index: Array, values: Array, size: int) -> Array:
+    """For each fit, the sums of values (fit, item) by their index in range(size)."""
+    places = index + size * np.arange(len(values))[:, None]
+    places = np.broadcast_to(places, values.shape)
+    return np.bincount(places.ravel(), values.ravel(), len(values) * size).reshape(-1, size)
+
+
+def locate(nodes: Array, x: Array) -> tuple[Array, Array]:
+    """The interval of rising nodes (fit, node) that holds each x (fit, point), and how far along.
+
+    Points beyond the nodes count as on the nearest end.
+    """
+    count = nodes.shape[1]
+    place = interpolate(x, nodes, np.arange(count, dtype=float))
+    left = np.minimum(np.nan_to_num(place).astype(np.intp), count - 2)
+    return left, place - left
+
+
+def interpolate(x: Array, nodes: Array, values: Array) -> Array:
+    """``np.interp`` along the last axis, with each row on its own nodes."""
+    shape = np.broadcast_shapes(x.shape[:-1], nodes.shape[:-1], values.shape[:-1])
+    x, nodes, values = (
+        np.broadcast_to(a, (*shape, a.shape[-1])).reshape(-1, a.shape[-1])
+        for a in (x, nodes, values)
+    )
+    out = np.empty(x.shape)
+    for row in range(len(out)):
+        out[row] = np.interp(x[row], nodes[row], values[row])
+    return out.reshape(*shape, -1)
+
+
+def diagonal(matrices: Array) -> Array:
+    """A view of the diagonals of the last two axes, which may be written to."""
+    return np.einsum("...ii->...i", matrices)

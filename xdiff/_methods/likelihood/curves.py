@@ -1,0 +1,163 @@
+"""Free curves of one variable: their equation, and the average over the links of σ²."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from xdiff._arrays import map_arrays
+from xdiff._methods.likelihood.averaging import Posterior, System, Terms, average, free_terms
+from xdiff._methods.likelihood.axes import Axis
+from xdiff._methods.likelihood.newton import finite
+from xdiff._methods.likelihood.plain import PlainProblem
+from xdiff._methods.likelihood.priors import curve_terms, local_priors
+from xdiff._types import Array
+
+#: The priors act on (σ²ᵏ − 1) / k for each of these powers k, of which 0 is the logarithm. A line
+#: or a parabola in σ², or in σ, is then as simple as one in log σ².
+LINKS = (0.0, 0.5, 1.0)
+#: One step may change log σ² by this much at a node.
+LONGEST_STEP = 2.0
+#: log σ² stays within this of its level, far beyond any fit, so that nothing overflows.
+WIDEST = 60.0
+
+
+@dataclass(frozen=True)
+class Curves:
+    """σ² = level × exp(η) and b = unit × β, with η and β sums of the axis' functions.
+
+    η has all of them, and comes first in θ. β has the first half.
+    """
+
+    axis: Axis
+    level: Array
+    unit: Array
+    terms: list[Terms]
+
+    @classmethod
+    def on(cls, axis: Axis, level: Array, unit: Array) -> "Curves":
+        size = axis.table.shape[-1]
+        # The level of σ², and a straight line in b, are free.
+        terms = [curve_terms(axis, 1, size, 0), curve_terms(axis, 2, (size + 3) // 2, size)]
+        return cls(
+            axis, level, unit, [*terms, free_terms(np.array([0, size, size + 1]), len(level))]
+        )
+
+    @property
+    def split(self) -> int:
+        return self.axis.table.shape[-1]
+
+    @property
+    def drift_table(self) -> Array:
+        return self.axis.table[..., : (self.split + 3) // 2] * self.unit[:, None, None]
+
+    def coefficients(self, s: Array, b: Array) -> Array:
+        """Those nearest to curves at the nodes."""
+        eta, beta = np.log(s / self.level[:, None]), b / self.unit[:, None]
+        found = self.axis.project(np.stack([eta, beta], -1))
+        return np.c_[found[..., 0], found[:, : (self.split + 3) // 2, 1]]
+
+    def curves(self, theta: Array) -> tuple[Array, Array]:
+        eta = (self.axis.table @ theta[:, : self.split, None])[..., 0]
+        b = (self.drift_table @ theta[:, self.split :, None])[..., 0]
+        return self.level[:, None] * np.exp(eta.clip(-WIDEST, WIDEST)), b
+
+    def derivatives(self, theta: Array) -> tuple[Array, Array]:
+        return _side_by_side(self.curves(theta)[0][..., None] * self.axis.table, self.drift_table)
+
+    def excess(self, step: Array) -> Array:
+        change = self.axis.table @ step[:, : self.split, None]
+        return np.abs(change).max((1, 2)) / LONGEST_STEP
+
+
+def _side_by_side(of_s: Array, of_b: Array) -> tuple[Array, Array]:
+    """The derivatives of s and b by all coefficients, when each has its own."""
+    return np.concatenate([of_s, 0 * of_b], -1), np.concatenate([0 * of_s, of_b], -1)
+
+
+@dataclass(frozen=True)
+class NodePosterior:
+    """The posterior of σ² and then b at the nodes."""
+
+    #: (fit, 2 × node), and their covariance.
+    mean: Array
+    covariance: Array
+    #: (fit, 2): the effective degrees of freedom of each, and the chance that it is more than a
+    #: constant, or a straight line.
+    edf: Array
+    probability: Array
+
+
+def average_links(problem: PlainProblem, fitted: Posterior) -> tuple[NodePosterior, System]:
+    """The posterior over all links and priors, and the system of the logarithm.
+
+    The likelihood is linearised in σ² at the fitted curve. That one approximation serves every
+    link, so their evidences compare.
+    """
+    equation, theta = problem.equation, fitted.mean[:, 0]
+    assert isinstance(equation, Curves)
+    axis, split, (s, b) = equation.axis, equation.split, equation.curves(theta)
+    relative = s / equation.level[:, None]
+    tangents = [(s * relative**-power)[..., None] * axis.table for power in LINKS]
+    found = problem.compare(
+        s, b, *_side_by_side(np.concatenate(tangents, -1), equation.drift_table)
+    )
+    drift = np.arange(len(LINKS) * split, found.score.shape[1])
+
+    systems, constants = [], []
+    for k, power in enumerate(LINKS):
+        # The fitted curve is the point at which this link's coefficients would all be zero + here.
+        here = np.zeros(found.score.shape)
+        here[:, drift] = theta[:, split:]
+        if power:
+            here[:, 0], here[:, k * split] = 1 / power, -1 / power
+        else:
+            here[:, :split] = theta[:, :split]
+        whole, own = (
+            System.about(here, found.information, found.score),
+            np.r_[k * split : (k + 1) * split, drift],
+        )
+        systems.append(System(whole.H[:, None, own[:, None], own], whole.h[:, None, own]))
+        constants.append(-((whole.h + found.score) * here).sum(1) / 2)
+    systems, _ = finite(systems)
+
+    shape = System(systems[0].H[:, 0, 1:split, 1:split], systems[0].h[:, 0, 1:split])
+    variance, *others = equation.terms
+    variance = replace(variance, catalogue=[*variance.catalogue, local_priors(axis, shape)])
+    fitted = average(systems[0], others, fitted, final=True)
+    parts, evidences = [], []
+    for power, system, constant in zip(LINKS, systems, constants, strict=True):
+        posterior = average(system, [variance], fitted, final=True)
+        parts.append(_at_nodes(equation, power, relative, posterior, system))
+        evidences.append(posterior.log_evidence(system)[:, 0] + constant)
+    weights = special.softmax(np.nan_to_num(evidences, nan=-np.inf), axis=0)
+    mean, covariance, edf, probability = vars(
+        map_arrays(lambda *each: np.array(each), *parts)
+    ).values()
+    centre = np.einsum("kf,kfi->fi", weights, mean)
+    covariance += (mean - centre)[..., None] * (mean - centre)[..., None, :]
+    mixed = map_arrays(
+        lambda each: np.einsum("kf,kf...->f...", weights, each), [covariance, edf, probability]
+    )
+    return NodePosterior(centre, *mixed), systems[0]
+
+
+def _at_nodes(
+    equation: Curves, power: float, relative: Array, posterior: Posterior, system: System
+) -> NodePosterior:
+    split, theta = equation.split, posterior.mean[:, 0]
+    covariance, edf = (each[:, 0] for each in posterior.moments(system))
+    eta = (equation.axis.table @ theta[:, :split, None])[..., 0]
+    if power:
+        # Where the link runs out, σ² is a small share of the fitted curve rather than negative.
+        s = np.maximum(1 + power * eta, (0.01 * relative) ** power) ** (1 / power)
+    else:
+        s = np.exp(eta.clip(-WIDEST, np.log(relative) + LONGEST_STEP))
+    tangent = (equation.level[:, None] * s ** (1 - power))[..., None] * equation.axis.table
+    jacobian = np.concatenate(_side_by_side(tangent, equation.drift_table), 1)
+    return NodePosterior(
+        np.c_[equation.level[:, None] * s, equation.curves(theta)[1]],
+        jacobian @ covariance @ jacobian.mT,
+        np.c_[edf[:, :split].sum(1), edf[:, split:].sum(1)],
+        posterior.probability[:, 0, [1, -1]],
+    )

@@ -1,0 +1,139 @@
+"""The transition of any model: the mean m and the covariance V of an increment, from
+
+    dm/dt = E b,        dV/dt = A V + V Aᵀ + E σσᵀ,        A = E ∂b.
+
+Each substep takes the expectations at its midpoint, over 2d + 1 sigma points, and then solves the
+linear equations that they give. So V stays positive, and a linear model is exact.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from xdiff._arrays import diagonal, ramp
+from xdiff._methods.likelihood.equation import Equation, assemble
+from xdiff._types import Array
+
+#: Sigma points this many deviations out have a normal variable's fourth moment.
+_OUT = np.sqrt(3)
+#: The least deviation at which a slope is taken, in standard coordinates.
+_NEAREST = 1e-3
+#: Between these decays in a substep, the series for exp(Ah) goes from good to useless.
+_STIFF = (2.0, 3.0)
+
+
+class Step(NamedTuple):
+    """Arrays over (fit, point, ...)."""
+
+    mean: Array
+    covariance: Array
+    #: ∫ exp(A t) dt, which takes a change of b to a change of the mean; and exp(AΔ).
+    gain: Array
+    propagator: Array
+    #: The functions at the midpoint of each substep.
+    path: list[Array]
+    #: 1, or less where the step is too long for its substeps.
+    reliability: Array
+
+
+def _times(a: Array, b: Array) -> Array:
+    return a * b if a.shape[-1] == 1 else a @ b
+
+
+def apply(matrices: Array, vectors: Array) -> Array:
+    return np.einsum("...ij,...j->...i", matrices, vectors)
+
+
+def sandwich(outer: Array, inner: Array) -> Array:
+    return _times(_times(outer, inner), outer.mT)
+
+
+def euler(equation: Equation, theta: list[Array], v: Array, length: Array) -> Step:
+    """The moments of a step that is taken to be infinitesimal."""
+    functions, span = equation.functions(v), length[..., None, None]
+    noise = assemble(
+        equation.variances(functions, theta[1]), equation.correlations(functions, theta)
+    )
+    one = np.broadcast_to(np.eye(noise.shape[-1]), noise.shape)
+    mean = equation.drift(functions, theta[0]) * span[..., 0]
+    return Step(mean, noise * span, one * span, one, [functions], np.ones(length.shape))
+
+
+def advance(
+    equation: Equation,
+    theta: list[Array],
+    v: Array,
+    length: Array,
+    pace: Array,
+    directions: Array,
+    substeps: int,
+    before: Step | None = None,
+) -> Step:
+    """The moments after steps of a ``length`` (fit, point) from standard inputs v.
+
+    ``pace`` (fit, input) is how fast the clocks run, and ``directions`` (fit, variable, variable)
+    a root of the increments' typical correlation. ``before`` is a step to go on from.
+    """
+    d, h = directions.shape[-1], (length / substeps)[..., None]
+    one, undo = np.eye(d), np.linalg.inv(directions)[:, None]
+    m, V = (np.zeros((*length.shape, d)), 0 * one) if before is None else before[:2]
+    centre = v.copy()
+    centre[..., :d] += m
+    functions = equation.functions(centre)
+    b, s = equation.drift(functions, theta[0]), equation.variances(functions, theta[1])
+    gain, propagator, path, reliability = 0 * one, one, [], np.ones(length.shape)
+    for k in range(substeps):
+        ahead = h / 2 * b
+        centre = v + pace[:, None] * h * (k + 0.5)
+        centre[..., :d] += m + ahead
+        deviation = np.sqrt(np.maximum(diagonal(V) + h / 2 * s, _NEAREST**2))
+        path.append(equation.functions(centre))
+        b, s, slopes = _expect(equation, theta, centre, path[-1], deviation, directions)
+        noise = assemble(s, equation.correlations(path[-1], theta))
+        A = _times(slopes, undo) / deviation[..., None, :]
+
+        decay = h[..., 0] * np.sqrt(np.abs(np.einsum("...ij,...ji->...i", A, A)).max(-1))
+        reliability = np.minimum(reliability, 1 - 0.999 * ramp(decay, *_STIFF))
+        A /= np.maximum(decay / _STIFF[1], 1)[..., None, None]
+        half = A * (h / 2)[..., None]
+        series = one + half / 6
+        for order in (5, 4, 3, 2):
+            series = one + _times(half, series) / order
+        halfway = one + _times(half, series)
+        whole, response = (
+            _times(halfway, halfway),
+            _times(series, one + halfway) * (h / 2)[..., None],
+        )
+        m = m + apply(response, b - apply(A, ahead))
+        # Simpson's rule for the noise that the substep adds.
+        added = noise * (h / 6)[..., None]
+        V = sandwich(halfway, sandwich(halfway, V + added) + 4 * added) + added
+        gain, propagator = _times(whole, gain) + response, _times(whole, propagator)
+        b = apply(halfway, b)
+    return Step(m, V, gain, propagator, path, reliability)
+
+
+def _expect(
+    equation: Equation,
+    theta: list[Array],
+    centre: Array,
+    functions: Array,
+    deviation: Array,
+    directions: Array,
+) -> tuple[Array, Array, Array]:
+    """E b, the expected variances, and the change in b along each direction, by Stirling's formula."""
+    d = deviation.shape[-1]
+    b, s = equation.drift(functions, theta[0]), equation.variances(functions, theta[1])
+    mean_b, mean_s, slopes = b.copy(), s.copy(), np.empty((*b.shape, d))
+    for j in range(d):
+        points = np.repeat(centre[:, None], 2, 1)
+        points[..., :d] += (
+            np.array([_OUT, -_OUT])[:, None, None]
+            * (deviation * directions[:, None, :, j])[:, None]
+        )
+        there = equation.functions(points.reshape(len(b), -1, centre.shape[-1]))
+        up, down = np.split(equation.drift(there, theta[0]), 2, 1)
+        mean_b += (up + down - 2 * b) / (2 * _OUT**2)
+        slopes[..., j] = (up - down) / (2 * _OUT)
+        mean_s += (sum(np.split(equation.variances(there, theta[1]), 2, 1)) - 2 * s) / (2 * _OUT**2)
+    return mean_b, mean_s.clip(s / 3, 10 * s), slopes

@@ -1,0 +1,180 @@
+"""Measurement noise and time averages, as one parameter with a posterior.
+
+Both turn an Ornstein-Uhlenbeck process, whose lag-one autocorrelation is ρ, into one whose values
+have the variance 1 and the autocovariances φ ρᵏ⁻¹. That is as if noise of variance N = 1 − φ / ρ
+had been added, which for means is negative. The residuals of the regression on the last value have
+
+    c₁ = φ² (φ − ρ) / (1 − φ²),        cₖ = φ (ρ − φ) (1 − φρ) ρᵏ⁻² / (1 − φ²).
+
+The parameter is the *excess* ℓ = −log(1 − N / (1 − φ)), which at fine steps is the log of the
+increments' variance over σ²Δ: zero for clean values, −log 1.5 for means, and positive for noise.
+Its likelihood is that of each residual given the last LAGS.
+"""
+
+import itertools
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from scipy import special
+
+from xdiff._arrays import ramp
+from xdiff._methods.base import Switch
+from xdiff._methods.residual_moments import ResidualMoments
+from xdiff._moments import layout as L
+from xdiff._types import Array
+
+#: What the values may be: clean snapshots, noisy ones, clean means or noisy means.
+_NOISY, _MEANS = np.array([0, 1, 0, 1], bool), np.array([0, 0, 1, 1], bool)
+#: Their prior, without and with ``cell_methods`` that declare means. The first costs clean data
+#: about 2% in squared error. The doubt that it hides is left to the band.
+_PRIOR, _DECLARED = np.array([0.96, 0.02, 0.012, 0.008]), np.array([0.05, 0.005, 0.7, 0.245])
+#: The likelihood is worked out at the first excesses, and interpolated to the second. Both are
+#: stretched at coarse steps, so that the excess of means is always _OF_MEANS on them.
+_OF_MEANS = -np.log(1.5)
+_COARSE = np.r_[np.arange(-0.48, 0.3, 0.08), np.arange(0.32, 1, 0.15), np.arange(1.1, 7.5, 0.45)]
+_FINE = np.r_[np.arange(-92, 120) * 0.005, np.arange(0.6, 7.2, 0.04)]
+_WIDTHS = np.gradient(_FINE)
+#: A grid's cells are a mixture of the four kinds in fifths. Each cell keeps _OWN of its own prior.
+_FIFTHS = np.array([k for k in itertools.product(range(6), repeat=4) if sum(k) == 5])
+_OWN = 0.03
+
+
+def lag_one_of_means(decay: Array) -> Array:
+    """The lag-one autocorrelation of means over steps, when the process decays so much in one."""
+    return np.expm1(-decay) ** 2 / (2 * (decay + np.expm1(-decay)))
+
+
+def persistence(memory: Array, excess: Array) -> Array:
+    """ρ, from φ and ℓ."""
+    return memory / (1 + np.expm1(-excess) * (1 - memory))
+
+
+def _stretch(memory: Array) -> Array:
+    """The excess of means over _OF_MEANS, with a new last axis."""
+    decay = -1.5 * np.log(memory)
+    for _ in range(6):
+        decay *= np.log(memory) / np.log(lag_one_of_means(decay))
+    return -np.log1p((memory * np.exp(decay) - 1) / (1 - memory))[..., None] / _OF_MEANS
+
+
+def autocorrelations(memory: Array, excess: Array) -> Array:
+    """Those of the residuals at lags 0 to LAGS, along a new first axis."""
+    phi, rho = memory, persistence(memory, excess)
+    found = np.ones((L.LAGS + 1, *rho.shape))
+    found[1] = phi**2 * (phi - rho) / (1 - phi**2)
+    found[2] = phi * (rho - phi) * (1 - phi * rho) / (1 - phi**2)
+    for lag in range(3, L.LAGS + 1):
+        found[lag] = found[lag - 1] * rho
+    return found
+
+
+@cache
+def _refiner() -> Array:
+    from scipy.interpolate import CubicSpline
+
+    return CubicSpline(_COARSE, np.eye(len(_COARSE)))(_FINE).T
+
+
+def _log_likelihood(moments: ResidualMoments, blur: Array) -> Array:
+    """Over (fit, variable, fine excess). ``blur`` is how far c₁ may be off for other reasons."""
+    model = autocorrelations(moments.memory[..., None], _COARSE * _stretch(moments.memory))
+    # Durbin and Levinson's recursion for the filter that whitens the model's residuals.
+    taps, left = np.zeros(model.shape), model[0].copy()
+    taps[0] = 1
+    for k in range(1, L.LAGS + 1):
+        reflection = -np.einsum("k...,k...->...", taps[:k], model[k:0:-1]) / left
+        taps[1 : k + 1] += reflection * taps[k - 1 :: -1][:k]
+        left *= 1 - reflection**2
+    lags = np.abs(np.subtract.outer(*2 * [np.arange(L.LAGS + 1)]))
+    taps = np.moveaxis(taps, 0, -1)
+    innovation = np.einsum("...k,...k->...", taps @ moments.autocorrelation[..., lags], taps)
+    # Values that remember little say nothing on how they were observed.
+    pairs = moments.pairs / (1 + moments.pairs * blur**2) * ramp(moments.memory, 0.15, 0.35)
+    return -pairs[..., None] / 2 * (np.log(np.maximum(innovation, 0.1 * left)) @ _refiner())
+
+
+def _shapes(memory: Array) -> Array:
+    """The prior of the excess under each kind of values, (fit, variable, kind, fine excess)."""
+    above = _FINE - _OF_MEANS
+
+    def slab(excess: Array) -> Array:  # Mostly faint, but any strength is possible.
+        return (np.exp(-excess.clip(0) / 0.3) + 0.03) * (excess > 0) * _WIDTHS
+
+    # The excess of means is exact for a linear model, and otherwise at fine steps.
+    means = np.exp(-(((above / (0.004 + 0.04 * (1 - memory[..., None]))) ** 2) / 2).clip(0, 700))
+    means *= means > 1e-4
+    shapes = np.stack(np.broadcast_arrays(_FINE == 0, slab(_FINE), means, slab(above)), -2)
+    return shapes / shapes.sum(-1, keepdims=True)
+
+
+@dataclass(frozen=True)
+class Excess:
+    """The posterior, over (fit, variable)."""
+
+    mean: Array
+    variance: Array
+    noisy: Array
+    means: Array
+    #: The mean and the deviation under a flat prior.
+    free_mean: Array
+    free_std: Array
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What each fit and variable says of how it was observed."""
+
+    #: The prior chance of each kind.
+    prior: Array
+    likelihood: Array
+    shapes: Array
+    stretch: Array
+
+    @classmethod
+    def of(
+        cls, moments: ResidualMoments, blur: Array, noise: Switch, averaged: Switch, declared: Array
+    ) -> "Evidence":
+        prior = np.where(declared[:, None], _DECLARED, _PRIOR)
+        for switch, kinds in ((noise, _NOISY), (averaged, _MEANS)):
+            prior = prior if switch == "auto" else prior * (kinds == switch)
+        shapes = _shapes(moments.memory) * (prior > 0)[..., None]
+        logs = np.where(shapes.any(-2), _log_likelihood(moments, blur), -np.inf)
+        likelihood = np.exp((logs - logs.max(-1, keepdims=True)).clip(-600))
+        return cls(
+            prior / prior.sum(-1, keepdims=True),
+            likelihood,
+            shapes,
+            _stretch(moments.memory)[..., 0],
+        )
+
+    def of_mixtures(self) -> Array:
+        """The log likelihood (fit, variable, mixture) of each mixture that the grid may be."""
+        by_kind = (self.shapes @ self.likelihood[..., None])[..., 0]
+        return np.log(np.einsum("fvk,vmk->fvm", by_kind, self._mixtures()) + 1e-300)
+
+    def _mixtures(self) -> Array:
+        return (1 - _OWN) * _FIFTHS / 5 + _OWN * self.prior[:, None]
+
+    def posterior(self, of_others: Array) -> Excess:
+        """Given what all other fits and variables say of the mixtures."""
+        # Pólya's urn: the mean of the mixtures is the prior, and most grids are of one kind.
+        urn = 0.3 * self.prior[:, None] + 1e-200
+        chance = (
+            special.gammaln(urn + _FIFTHS) - special.gammaln(urn) - special.gammaln(_FIFTHS + 1)
+        )
+        weights = special.softmax(chance.sum(-1) + of_others, axis=-1)
+        prior = np.einsum("fvm,vmk->fvk", weights, self._mixtures())
+        joint = prior[..., None] * self.shapes * self.likelihood[..., None, :]
+        joint /= joint.sum((-2, -1), keepdims=True)
+        kinds, flat = joint.sum(-1), self.likelihood * self.shapes.any(-2) * _WIDTHS
+        mean, variance = _moments(joint.sum(-2), self.stretch)
+        free_mean, free_variance = _moments(flat / flat.sum(-1, keepdims=True), self.stretch)
+        return Excess(
+            mean, variance, kinds @ _NOISY, kinds @ _MEANS, free_mean, np.sqrt(free_variance)
+        )
+
+
+def _moments(weights: Array, stretch: Array) -> tuple[Array, Array]:
+    mean = weights @ _FINE
+    return stretch * mean, stretch**2 * np.maximum(weights @ _FINE**2 - mean**2, 0)

@@ -1,0 +1,174 @@
+"""The problem of one variable without covariates: an equation on nodes, and the chain."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from xdiff._arrays import locate, ratio, sum_by
+from xdiff._methods.likelihood.averaging import System, Terms
+from xdiff._methods.likelihood.chain import Cumulants, cumulants, frozen_cumulants
+from xdiff._methods.likelihood.observation import Observed
+from xdiff._methods.likelihood.working import Working
+from xdiff._types import Array
+
+
+class NodeEquation(Protocol):
+    """From coefficients θ (fit, coefficient) to σ² and b at the nodes, per usual step."""
+
+    @property
+    def terms(self) -> list[Terms]: ...
+
+    def curves(self, theta: Array) -> tuple[Array, Array]:
+        """σ² and b, each (fit, node)."""
+
+    def derivatives(self, theta: Array) -> tuple[Array, Array]:
+        """Theirs by θ, each (fit, node, coefficient)."""
+
+    def excess(self, step: Array) -> Array:
+        """A step of θ as a multiple of the longest that is safe."""
+
+
+class Comparison(NamedTuple):
+    """The rows beside the cumulants of their increments."""
+
+    information: Array
+    score: Array
+    working: Working
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the rows lie among the nodes and the classes of step."""
+
+    nodes: Array
+    #: (fit, class): the typical step of each class. Then, if needed, the same a usual step later.
+    times: Array
+    #: (fit, row): the node below each row among those of all classes, and how far beyond it.
+    left: Array
+    along: Array
+
+    @classmethod
+    def of(cls, nodes: Array, observed: Observed) -> "Layout":
+        rows = observed.rows
+        kinds, kind = np.unique(rows.step_class, return_inverse=True)
+        time, square = (sum_by(kind, rows.time * each, len(kinds)) for each in (1, rows.length))
+        left, along = locate(nodes, rows.inputs[..., 0])
+        times = ratio(square, time)
+        # A class that a fit lacks repeats a time that it has, which costs the chain nothing.
+        times = np.where(times > 0, times, times.max(1, keepdims=True))
+        return cls(nodes, times, left + kind * nodes.shape[1], along)
+
+    def at_rows(self, values: Array) -> Array:
+        """From (fit, class, node) to (fit, row)."""
+        flat, fits = values.reshape(len(values), -1), np.arange(len(values))[:, None]
+        below = flat[fits, self.left]
+        return below + self.along * (flat[fits, self.left + 1] - below)
+
+    def at_nodes(self, values: Array) -> Array:
+        """The transpose of `at_rows`, as (fit, class × node)."""
+        size, upper = self.times.shape[1] * self.nodes.shape[1], values * self.along
+        return sum_by(self.left, values - upper, size) + sum_by(self.left + 1, upper, size)
+
+
+@dataclass(frozen=True)
+class PlainProblem:
+    observed: Observed
+    layout: Layout
+    equation: NodeEquation
+    #: (fit,): the fastest decay in a usual step.
+    rate: Array
+    #: Whether the chain gives the transition. If not, every state relaxes at ``rate``.
+    exact: bool
+
+    @cached_property
+    def terms(self) -> list[list[Terms]]:
+        return [self.equation.terms]
+
+    @property
+    def nobs(self) -> Array:
+        return self.observed.nobs
+
+    def excess(self, steps: list[Array]) -> list[Array]:
+        return [self.equation.excess(steps[0][:, 0])[:, None]]
+
+    def linearise(self, theta: list[Array]) -> list[System]:
+        own = theta[0][:, 0]
+        found = self.compare(*self.equation.curves(own), *self.equation.derivatives(own))
+        return [System.about(theta[0], found.information[:, None], found.score[:, None])]
+
+    def _cumulants(self, s: Array, b: Array, times: Array, ds: Array, db: Array) -> Cumulants:
+        if self.exact:
+            return cumulants(self.layout.nodes, s, b, times, self.rate, ds, db)
+        return frozen_cumulants(s, b, times, self.rate, ds, db)
+
+    def compare(self, s: Array, b: Array, ds: Array, db: Array) -> Comparison:
+        """The quasi-likelihood's information and score, for any derivatives of the curves.
+
+        A row has two errors: e₁ of its mean, and e₂ = (mean square − V) − (κ₃ / V) e₁ of its
+        variance. They are uncorrelated, with the variances V and 2V² + κ₄ − κ₃² / V.
+        """
+        observed, layout, rows = self.observed, self.layout, self.observed.rows
+        times, weight = layout.times, observed.instrument[:, None, None, None]
+        classes, pause = times.shape[1], ratio(rows.time.sum(1), self.nobs)[:, None]
+        later = np.where(weight[..., 0, 0] > 0, times + pause, times)
+        values, changes = self._cumulants(
+            s, b, np.c_[times, later] if weight.any() else times, ds, db
+        )
+        # From here on they are rates, which vary little within a class of step.
+        mean, process, third, fourth = np.moveaxis(
+            values[:, :classes] / times[..., None, None], 2, 0
+        )
+        of_mean, of_variance = np.moveaxis(
+            changes[:, :classes] / times[..., None, None, None], 2, 0
+        )
+        following = (values[:, -classes:, 0] - values[:, :classes, 0]) / pause[..., None]
+        process = np.maximum(process, 1e-3 * s[:, None])
+        # Noise and jumps drown the process' own skew.
+        own = (1 - weight[..., 0]) / (
+            1 + ratio(observed.jumps, 200 * observed.floor).max(1)[:, None]
+        )
+        widest = 1.5 * np.sqrt(process * times[..., None])
+        skew = own * np.clip(third / process, -widest, widest)
+        excess = (own * fourth - skew**2 * process) / (2 * process**2 * times[..., None])
+        of_variance = of_variance - skew[..., None] * of_mean
+        if weight.any():
+            of_following = (changes[:, classes:, 0] - changes[:, :classes, 0]) / pause[
+                ..., None, None
+            ]
+            of_mean = (1 - weight) * of_mean + weight * of_following
+
+        step, factor = rows.step, observed.factor[..., 0]
+        V = observed.variance((layout.at_rows(process) * step)[..., None, None])[..., 0, 0]
+        predicted = (layout.at_rows(mean) * step)[..., None], layout.at_rows(following)[..., None]
+        first, square = (error.reshape(V.shape) for error in observed.errors(*predicted))
+        second = square - V - factor * layout.at_rows(skew) * first
+        spread, shape = V + observed.floor[..., 0], 1 + layout.at_rows(excess.clip(-0.3, 20))
+        dispersion = np.maximum(
+            observed.dispersion / (rows.share(rows.count) * shape).sum(1)[:, None], 1
+        )
+        weights = (
+            observed.mean_count[..., 0] / (spread + observed.jumps[..., 0]),
+            observed.variance_count[..., 0] / (2 * spread**2 * shape * dispersion),
+        )
+        information, score = 0.0, 0.0
+        channels = zip(
+            (of_mean, of_variance), (step, step * factor), weights, (first, second), strict=True
+        )
+        for jacobian, gain, own_weight, error in channels:
+            jacobian = jacobian.reshape(len(s), classes * s.shape[1], ds.shape[-1])
+            information += (
+                jacobian * layout.at_nodes(own_weight * gain**2)[..., None]
+            ).mT @ jacobian
+            score += (layout.at_nodes(own_weight * gain * error)[:, None] @ jacobian)[:, 0]
+
+        # How much of a change in b, and in log σ², a row sees if the model is about linear.
+        sees_b = step * np.exp(-np.minimum(self.rate[:, None] * step, 2) * self.exact)
+        sees_s = factor * step * layout.at_rows(process)
+        working = Working(
+            (first / sees_b)[..., None], (weights[0] * sees_b**2)[..., None],
+            (second / sees_s)[..., None], (weights[1] * sees_s**2)[..., None],
+            V[..., None, None], square[..., None, None],
+        )  # fmt: skip
+        return Comparison(np.asarray(information), np.asarray(score), working)

@@ -1,0 +1,162 @@
+"""The fit of one variable without covariates, from a batch to its records."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from xdiff._arrays import choose, interpolate, take
+from xdiff._errors import Status
+from xdiff._methods.base import Request
+from xdiff._methods.design import design
+from xdiff._methods.diagnose import is_short
+from xdiff._methods.likelihood.averaging import Posterior
+from xdiff._methods.likelihood.axes import Axis, axis_of
+from xdiff._methods.likelihood.batch import Batch, describe_residuals, describe_states
+from xdiff._methods.likelihood.curves import Curves, NodePosterior, average_links
+from xdiff._methods.likelihood.express import express
+from xdiff._methods.likelihood.hypotheses import tests_of
+from xdiff._methods.likelihood.newton import maximise
+from xdiff._methods.likelihood.plain import Layout, PlainProblem
+from xdiff._methods.likelihood.working import Working
+from xdiff._methods.residual_moments import weakest_memory
+from xdiff._types import Array
+
+
+def is_memoryless(batch: Batch) -> Array:
+    """Whether a step forgets so much that the data cannot say how much."""
+    return 1 + batch.pilot.slope[:, 0] < weakest_memory(batch.observed.nobs)
+
+
+def state_axis(batch: Batch, x: Array, ends: Array, knots: int) -> Axis:
+    """An axis as rich as a cubic spline of so many intervals."""
+    return axis_of(x, batch.rows.time, ends, 2 * knots + 1, knots + 3, degree=4)
+
+
+def problem_of(
+    batch: Batch, knots: int, exact: bool, finite_step: bool
+) -> tuple[PlainProblem, Posterior]:
+    """The problem of free curves, and a start from the pilot."""
+    observed, pilot = batch.observed, batch.pilot
+    axis = state_axis(batch, batch.rows.inputs[..., 0], batch.extents[:, 0], knots)
+    rate = batch.distortion.decay[:, 0]
+    rate = np.minimum(rate, -np.log(weakest_memory(observed.nobs))) * finite_step
+    level, unit = batch.natural_units()
+    equation = Curves.on(axis, level[:, 0], unit[:, 0])
+
+    mean, variance = pilot.rates(axis.nodes[..., None])
+    usual = pilot.by_class[:, None, min(pilot.by_class.shape[1] - 1, 4)]
+    decay = batch.distortion.decay
+    b = (mean * usual[..., 0])[..., 0] * decay / -np.expm1(-decay * batch.distortion.lag)
+    theta = equation.coefficients(batch.process_variance(variance * usual[..., 1])[..., 0], b)
+    problem = PlainProblem(observed, Layout.of(axis.nodes, observed), equation, rate, exact)
+    return problem, Posterior.vague(theta[:, None])
+
+
+def working_at(problem: PlainProblem, s: Array, b: Array) -> Working:
+    none = np.empty((*s.shape, 0))
+    return problem.compare(np.maximum(s, 1e-9 * s.max(1, keepdims=True)), b, none, none).working
+
+
+def fit_plain(
+    records: Array,
+    batch: Batch,
+    request: Request,
+    knots: int,
+    sizes: dict[str, list[int]],
+    finite_step: bool,
+) -> Array:
+    """Fill in the records. Returns the misfit of the moments and its p-value, (2, fit)."""
+    memoryless = is_memoryless(batch)
+    exact = finite_step and not memoryless.any()
+    problem, start = problem_of(batch, knots, exact, finite_step)
+    posterior, tests, misfit = _solve(batch, problem, start)
+    # Where no diffusion matches the increments, the step is corrected as in a linear model.
+    linear = np.full(len(records), finite_step and not exact)
+    if exact and (lost := ~(misfit[:, 0] < np.inf) | is_short(misfit[:, 0], problem.nobs)).any():
+        again = np.cumsum(lost) - 1
+        second = _solve(
+            take(batch, lost), replace(take(problem, lost), exact=False), take(start, lost)
+        )
+        linear = lost & (second[2][again, 0] < misfit[:, 0] / 2)
+        posterior, tests = choose(linear, take(second[:2], again), [posterior, tests])
+        misfit[:, 0] = np.where(linear, np.minimum(misfit[:, 0], 10), misfit[:, 0])
+    records["status"][~(misfit[:, 0] < np.inf)] = Status.NO_CONVERGENCE
+    records["hypothesis_statistic"], records["hypothesis_pvalue"] = np.moveaxis(tests, 1, 0)
+
+    # How fast the process is, which both curves share, is in doubt beyond what the rows say.
+    speed = np.where(memoryless, 2, linear * (1.3 - np.exp(-problem.rate)))[:, None]
+    count = problem.layout.nodes.shape[1]
+    of_excess = np.sqrt(batch.excess.variance) * np.repeat([[1, 0]], count, 1)
+    of_excess[:, count:] = np.sqrt(batch.excess.variance) * (1 - batch.observed.instrument[:, None])
+    for doubt in (speed * posterior.mean, of_excess * posterior.mean):
+        posterior.covariance[:] += doubt[..., None] * doubt[:, None]
+
+    assert isinstance(problem.equation, Curves)
+    x = batch.rows.inputs[..., 0]
+    size = describe_states(records, batch, request, problem.equation.axis, x)
+    s, b = finish_curves(records, batch, request, problem.layout.nodes, posterior, sizes)
+    working = working_at(problem, s, b)
+    if linear.any() and exact:
+        working = choose(linear, working_at(replace(problem, exact=False), s, b), working)
+    records["llf"] = working.log_likelihood(batch.rows, batch.jumps, size)
+    describe_residuals(records, batch, working, batch.observed.rows.inputs[..., 0])
+    return misfit.T
+
+
+def _solve(batch: Batch, problem: PlainProblem, start: Posterior) -> list:
+    """The posterior at the nodes, the tests, and the misfit with its p-value; ∞ if there is no fit."""
+    (fitted,), converged = maximise(problem, [start])
+    fitted = choose(converged, fitted, start)
+    posterior, system = average_links(problem, fitted)
+    split = problem.layout.nodes.shape[1] // 2 + 3
+    order = np.r_[np.arange(split), np.arange(system.h.shape[-1] - split)][:, None]
+    of_drift = (np.arange(len(order)) >= split)[:, None]
+    orders = [np.where(of_drift, order, -1), np.where(of_drift, -1, order)]
+    tests = tests_of(batch.pilot.frame.inputs, [system] * 2, [fitted.sites] * 2, orders)
+    working = working_at(problem, *np.split(posterior.mean, 2, 1))
+    misfit = np.transpose(working.misfit(batch.rows, posterior.edf.sum(1)))
+    converged &= np.isfinite(posterior.covariance).all((1, 2))
+    misfit[~converged] = np.inf, 0
+    return [posterior, np.stack(tests, 1), misfit]
+
+
+def finish_curves(
+    records: Array,
+    batch: Batch,
+    request: Request,
+    nodes: Array,
+    posterior: NodePosterior,
+    sizes: dict[str, list[int]],
+) -> tuple[Array, Array]:
+    """Express a posterior at standard nodes in the user's units and basis.
+
+    Returns σ² and b as they are reported, at the nodes and in standard coordinates.
+    """
+    frame, count = batch.pilot.frame, nodes.shape[1]
+    scale, x = frame.scale[:, :1], frame.centre[:, :1] + frame.scale[:, :1] * nodes
+    units = np.repeat(np.c_[scale**2, scale] / batch.dt, count, 1)
+    mean, covariance = np.nan_to_num(posterior.mean), np.nan_to_num(posterior.covariance)
+    # Whether fat tails are jumps is in doubt too, where the core is not normal or volatility clusters.
+    doubt = np.c_[interpolate(x, records["bin_edges"], records["jump_variance"]), 0 * x]
+    doubt *= batch.jumps.doubt[:, None]
+    covariance = covariance * units[..., None] * units[:, None] + doubt[..., None] * doubt[:, None]
+    express(
+        records,
+        x,
+        replace(posterior, mean=mean * units, covariance=covariance),
+        request.basis,
+        sizes,
+    )
+
+    curves = np.split(mean * units, 2, 1)
+    inside = (x >= records["support"][:, :1]) & (x <= records["support"][:, 1:])
+    for name, curve in zip(("sigma2", "drift"), curves, strict=True):
+        for K in np.unique(records[f"{name}_K_hat"]):
+            own = records[records[f"{name}_K_hat"] == K] if len(records) > 1 else records
+            at = records[f"{name}_K_hat"] == K
+            functions = design(
+                request.basis, K, x[at], own["origin"], own["scale"], own["bin_edges"]
+            )
+            found = (functions @ own[f"{name}_params"][:, : functions.shape[-1], None])[..., 0]
+            curve[at] = np.where(inside[at], found, curve[at])
+    return curves[0] / units[:, :count], curves[1] / units[:, count:]

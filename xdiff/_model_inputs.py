@@ -1,0 +1,108 @@
+"""From ``covariates=``, ``model=`` and ``period=`` to the inputs of a model, or a clear refusal."""
+
+import math
+from collections.abc import Hashable
+from numbers import Real
+from typing import Any
+
+from xdiff._methods.base import Method
+from xdiff._methods.settings import Likelihood
+from xdiff._moments.inputs import Inputs
+from xdiff._paths import Paths
+from xdiff._paths.covariates import Covariate
+
+#: Without bins each increment is a row in memory. Rows times the variables squared stay under this.
+_MOST_ENTRIES = 10**8
+#: Memory adds four inputs for each variable.
+_MOST_REMEMBERING = 6
+
+
+def driver_names(covariates: Any) -> list[Hashable]:
+    """The names under which drivers may stand among the data's own variables."""
+    items = covariates if isinstance(covariates, list | tuple) else [covariates]
+    names = [item if isinstance(item, str) else getattr(item, "name", None) for item in items]
+    return [name for name in names if name not in (None, "season", "hour", "time", "memory")]
+
+
+def turn_of(units: str) -> float | None:
+    """The length of a turn, if these are the units of an angle."""
+    word = units.lower().strip()
+    if word in ("rad", "radian", "radians"):
+        return 2 * math.pi
+    words = word.replace("_", " ").split()
+    angular = words[:1] in (["degree"], ["degrees"], ["deg"], ["°"], ["degreee"], ["degreese"])
+    return (
+        360.0 if angular and words[1:] in ([], ["east"], ["e"], ["true"], ["t"], ["west"]) else None
+    )
+
+
+def refuse_for_papers(method: Method, paths: Paths, given: dict[str, Any]) -> None:
+    if isinstance(method, Likelihood):
+        return
+    asked = [
+        f"{name}=" for name in ("covariates", "model", "period") if given.get(name) is not None
+    ]
+    if asked or paths.several:
+        raise ValueError(
+            f"{type(method).__name__} fits one variable as its paper does, and cannot take "
+            f"{asked[0] if asked else 'several variables'}. Use method='likelihood'."
+        )
+
+
+def inputs_of(paths: Paths, covariates: tuple[Covariate, ...], given: dict[str, Any]) -> Inputs:
+    period, d = given.get("period"), len(paths.components)
+    if period is not None and (
+        isinstance(period, bool) or not isinstance(period, Real) or not 0 < float(period) < math.inf
+    ):
+        raise ValueError(f"period must be a positive number, such as 360, got {period!r}.")
+    linear = isinstance(given.get("model"), str) and given["model"].lower() == "linear"
+    if period is not None and (paths.several or given.get("model") is not None):
+        raise ValueError(
+            "An angle is fitted alone and with free curves. Fit its sine and cosine as two "
+            "variables, or leave model= out."
+        )
+    if paths.several:
+        _check_several(given)
+    indirect = True in (given.get("noise"), given.get("averaged"))
+    indirect |= given.get("averaged") is not False and any(v.declared_mean for v in paths.variables)
+    inputs = Inputs(
+        d,
+        tuple(covariate.kind for covariate in covariates),
+        None if period is None else float(period),
+        linear,
+        not indirect,
+        tuple(each.along(paths) for each in covariates if each.kind in ("cycle", "time")),
+        paths.size,
+    )
+    _check_size(inputs)
+    return inputs
+
+
+def _check_several(given: dict[str, Any]) -> None:
+    for name in ("K", "interval"):
+        if given.get(name) is not None:
+            raise ValueError(
+                f"{name}= describes the curves of one variable. Leave it out for several."
+            )
+    if given.get("x") is not None and not isinstance(given["x"], int):
+        raise ValueError("With several variables, x= is a count of states. Use predict for others.")
+    if given.get("jumps") is True:
+        raise ValueError(
+            "Jumps are fitted for one variable only. With several, they count as noise."
+        )
+
+
+def _check_size(inputs: Inputs) -> None:
+    if inputs.remembers and inputs.variables > _MOST_REMEMBERING:
+        raise ValueError(
+            f"The covariate 'memory' serves up to {_MOST_REMEMBERING} variables, and there are "
+            f"{inputs.variables}. Project them on a few modes first."
+        )
+    compressed = inputs.linear and not inputs.covariates
+    entries = inputs.variables * (1 if compressed else inputs.variables) + 4 * len(inputs)
+    most = _MOST_ENTRIES * (4 if compressed else 1) // (entries * (1 if compressed else 2))
+    if not inputs.binned and inputs.size > most:
+        raise ValueError(
+            f"A model of {len(inputs)} inputs can be fitted to {most:,} observations, and there are "
+            f"{inputs.size:,}. Fit a part of the record, fewer variables, or model='linear'."
+        )

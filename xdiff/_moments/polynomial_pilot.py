@@ -1,0 +1,148 @@
+"""The pilot of several inputs: low polynomials and harmonics, for the mean and the log variance."""
+
+import itertools
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Self
+
+import numpy as np
+
+from xdiff._arrays import diagonal, take
+from xdiff._moments.frame import harmonics
+from xdiff._moments.increments import Increments
+from xdiff._moments.inputs import Inputs
+from xdiff._moments.pilot import Pilot, Residuals
+from xdiff._moments.rows import Rows
+from xdiff._products import products, sums_of_products
+from xdiff._types import Array
+
+#: Increments for each column of the mean beyond the linear ones, and the most such columns.
+_PER_COLUMN, _MOST_COLUMNS = 25, 40
+#: Powers, and the log variance, are of inputs held within this many standard deviations.
+_HELD = 3.5
+#: The variance is within a factor exp(±_WIDEST) of the frame's, which has deviation 1.
+_WIDEST = 40.0
+
+
+def _functions(v: list[Array] | Array, inputs: Inputs) -> Array:
+    """1, then for each input: itself and itself held, or three harmonics."""
+    functions = [np.ones(v[0].shape)]
+    for values, periodic in zip(v, inputs.periodic, strict=True):
+        functions += harmonics(values, 3) if periodic else [values, values.clip(-_HELD, _HELD)]
+    return np.stack(functions, -1)
+
+
+@cache
+def _columns(kinds: tuple[str, ...], linear: bool, direct: bool) -> tuple[Array, Array, Array]:
+    """The factors of each column, the most useful first; and which serve the mean, and the variance."""
+    first, lines, held, states, waves = 1, [], [], [], []
+    for kind in kinds:
+        periodic = kind in ("cycle", "angle")
+        own = [first, first + 1] if periodic else [first + 1]
+        lines += own if periodic else [first] * (direct or kind not in ("momentum", "last"))
+        held += [(k, kind) for k in own]
+        states += own if kind in ("state", "angle") else []
+        waves += range(first + 2, first + 6) if periodic else ()
+        first += 6 if periodic else 2
+    others = [k for k, kind in held if k not in states and kind != "last"]
+    curved = [k for k, kind in held if kind in ("time", "driver")]
+    powers = [] if linear else [k for k, kind in held if kind == "state"]
+
+    mean = [(), *((k,) for k in lines + waves), *((k, k) for k in curved)]
+    mean += itertools.product(states, [k for k, kind in held if k in others and kind != "momentum"])
+    for degree in (2, 3):
+        mean += itertools.combinations_with_replacement(powers, degree)
+    mean += [(k, k, k) for k in curved]
+    variance = [
+        (),
+        *((k,) for k in others + waves + (powers if powers else [] if linear else states)),
+    ]
+    variance += [(k, k) for k in curved + powers]
+    mean = mean[: len(lines) + 1 + _MOST_COLUMNS]
+    columns = list(dict.fromkeys(mean + variance))
+    factors = np.array([(*column, 0, 0, 0)[:3] for column in columns])
+    need = np.full((2, len(columns)), np.inf)
+    for row, own, free in zip(need, (mean, variance), (len(lines), 0), strict=True):
+        row[[columns.index(c) for c in own]] = _PER_COLUMN * (np.arange(len(own)) - free)
+    return factors, need[0], need[1]
+
+
+@dataclass(frozen=True)
+class PolynomialPilot(Pilot):
+    #: (fit, column, 2 × variable): of the mean, and then of the log variance.
+    coefficients: Array
+
+    @staticmethod
+    def flat(variance: Array, inputs: Inputs) -> Array:
+        """The coefficients of no drift and constant variances (fit, variable)."""
+        columns = len(_columns(inputs.kinds, inputs.linear, inputs.direct)[0])
+        coefficients = np.zeros((len(variance), columns, 2 * inputs.variables))
+        coefficients[:, 0, inputs.variables :] = np.log(variance)
+        return coefficients
+
+    def _design(self, v: Array) -> Array:
+        inputs = self.frame.inputs
+        functions = _functions(np.moveaxis(v, -1, 0), inputs)
+        return products(functions, _columns(inputs.kinds, inputs.linear, inputs.direct)[0])
+
+    def rates(self, v: Array) -> tuple[Array, Array]:
+        mean, logged = np.split(self._design(v) @ self.coefficients, 2, axis=-1)
+        return mean, np.exp(logged.clip(-_WIDEST, _WIDEST))
+
+    def _rates_of(self, increments: Increments) -> Residuals:
+        inputs, fit = self.frame.inputs, increments.fit
+        v, moves = take(self.frame, slice(None, None, increments.groups)).of(increments)
+        for j in np.flatnonzero(inputs.periodic):
+            v[j] = self.cells.wrapped(v[j], fit if len(self.slope) > 1 else fit[:1], j)
+        factors = _columns(inputs.kinds, inputs.linear, inputs.direct)[0]
+        sums = sums_of_products(_functions(v, inputs), factors, self.coefficients, fit)
+        mean, logged = np.split(sums, 2)
+        precision = np.exp(-0.5 * logged.clip(-_WIDEST, _WIDEST))
+        bins = self.cells.bins(v, fit) if inputs.binned else np.zeros(0, np.int32)
+        return Residuals(tuple(v), tuple(moves), tuple(mean), tuple(precision), bins)
+
+    def _fitted(self, rows: Rows, exposure: Array, weight: Array, squares: Array) -> Self:
+        inputs, design = self.frame.inputs, self._design(rows.inputs)
+        _, of_mean, of_variance = _columns(inputs.kinds, inputs.linear, inputs.direct)
+        n, d = rows.count.sum(1, keepdims=True), inputs.variables
+        in_mean = design * (n >= of_mean)[:, None]
+        slopes = _regress(in_mean, rows.mean / exposure, weight * exposure**2)
+        mean = in_mean @ slopes
+
+        # A Gamma regression of the squares, by Fisher scoring from their mean.
+        used = np.isfinite(of_variance)
+        in_variance = design[..., used] * (n >= of_variance[used])[:, None]
+        square, share = self._squares(rows, squares, mean), rows.share(rows.count)[..., None]
+        logs = np.zeros((len(n), used.sum(), d))
+        logs[:, 0] = np.log(np.maximum((share * square).sum(1), np.exp(-_WIDEST)))
+        for _ in range(5):
+            variance = np.exp((in_variance @ logs).clip(-_WIDEST, _WIDEST))
+            change = _regress(in_variance, square / variance - 1, share)
+            logs += change / np.maximum(np.abs(in_variance @ change).max(1, keepdims=True) / 3, 1)
+
+        coefficients = np.concatenate([slopes, 0 * slopes], -1)
+        coefficients[:, used, d:] = logs
+        nudge, slope = 1e-4, np.empty((len(n), d))
+        for i in range(d):
+            moved = self._design(rows.inputs + nudge * (np.arange(len(inputs)) == i))
+            slope[:, i] = (share * ((moved - design) @ slopes[..., [i]])).sum((1, 2)) / nudge
+        spread = (mean - (share * mean).sum(1, keepdims=True)) ** 2
+        return replace(
+            self,
+            coefficients=np.where(n[..., None] > 2 * len(inputs), coefficients, self.coefficients),
+            slope=slope,
+            pull=(share * spread / variance).sum(1),
+            spent=np.repeat((n >= of_mean).sum(1, keepdims=True), d, 1).astype(float),
+        )
+
+
+def _regress(design: Array, responses: Array, weights: Array) -> Array:
+    """Weighted least squares of each response (fit, row, variable), with a trace of a ridge."""
+    solved = []
+    for i in range(responses.shape[-1]):
+        if i < weights.shape[-1]:
+            weighted = (design * weights[..., [i]]).mT
+            gram = weighted @ design
+            diagonal(gram)[:] += 1e-8 * gram[:, :1, 0] + (gram[:, :1, 0] == 0)
+        solved.append(np.linalg.solve(gram, weighted @ responses[..., [i]]))
+    return np.concatenate(solved, -1)

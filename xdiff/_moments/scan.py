@@ -1,0 +1,101 @@
+"""The pass as a reduction: scan a chunk block by block, carry its edges, add."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from xdiff._moments import layout as L
+from xdiff._moments.blocks import Block, Context, slabs
+from xdiff._moments.increments import Increments, joined
+from xdiff._moments.powers import PowerCells
+from xdiff._moments.sentinels import Extremes
+from xdiff._moments.sums import Sums
+from xdiff._moments.survey import Survey
+from xdiff._types import Array
+
+
+class _Scanner:
+    def __init__(self, survey: Survey, powers: PowerCells | None) -> None:
+        self.survey, self.powers = survey, powers
+        self.sums = Sums.zero(survey.pilot, len(survey.plans), powers)
+        self.of_series = self.sums.counts[:: survey.groups]
+
+    def add(self, block: Block, starts: bool, ends: bool, fresh: bool = True) -> Array:
+        """Add a block of data (``fresh``) or of joined edges, and return its edges."""
+        survey, sums = self.survey, self.sums
+        increments = Increments(block, survey.plans, survey.inputs, survey.groups, starts, ends)
+        if fresh:
+            self.of_series[:, L.VALUES] += increments.per_series
+            sums.extremes = sums.extremes | Extremes.of(block, survey.ranges)
+        if starts and ends:
+            lengths = np.diff(increments.first).reshape(block.shape[:2])
+            self.of_series[:, L.PATHS] += (lengths > 1).sum(1)
+        if self.powers is None:
+            sums.add(increments, survey.pilot, survey.rules)
+        else:
+            sums.tally(L.GAPS, increments, np.flatnonzero(increments.step == 0))
+            self.powers.add(increments, sums.bins)
+        return np.empty(0) if starts and ends else increments.edges()
+
+
+def scan(
+    powers: PowerCells | None,
+    context: Context,
+    starts: bool,
+    ends: bool,
+    survey: Survey,
+    arrays: Sequence[Array],
+) -> Sums:
+    """Sum a chunk. ``starts`` and ``ends`` say whether it holds the first and the last time."""
+    scanner = _Scanner(survey, powers)
+    handed = []
+    for boxes in slabs(arrays[0], context):
+        alone = len(boxes) == 1
+        blocks = (context.within(box).block([array[box] for array in arrays]) for box in boxes)
+        edges = [scanner.add(block, starts and alone, ends and alone) for block in blocks]
+        handed.append(edges[0] if alone else scanner.add(joined(edges), starts, ends, fresh=False))
+    if not (starts and ends):
+        scanner.sums.edges = np.concatenate(handed, axis=2)
+    return scanner.sums
+
+
+def merge(
+    powers: PowerCells | None, starts: bool, ends: bool, survey: Survey, *parts: Sums
+) -> Sums:
+    """Add sums. Parts that carry edges follow one another in time."""
+    scanner = _Scanner(survey, powers)
+    for part in parts:
+        scanner.sums.include(part)
+    if edges := [part.edges for part in parts if part.edges is not None]:
+        left = scanner.add(joined(edges), starts, ends, fresh=False)
+        scanner.sums.edges = None if starts and ends else left
+    return scanner.sums
+
+
+def measure(context: Context, arrays: Sequence[Array]) -> Array:
+    """Each series' count, mean, sum of squared deviations, least and greatest value."""
+    parts = []
+    for box in itertools.chain.from_iterable(slabs(arrays[0], context)):
+        block = context.within(box).block([arrays[0][box]])
+        values, axes = block.values[0], (1, 2)
+        absent = np.isnan(block.ranges).any() or np.isnan(block.times).any()
+        present = (values == values) & (block.times == block.times) if absent else np.True_
+        count = np.broadcast_to(present, values.shape).sum(axes) if absent else values[0].size
+        with np.errstate(invalid="ignore"):  # Infinite values get their own status.
+            mean = values.sum(axes, where=present) / np.maximum(count, 1)
+            scatter = np.square(values - mean[:, None, None]).sum(axes, where=present)
+        low = values.min(axes, initial=np.inf, where=present)
+        high = values.max(axes, initial=-np.inf, where=present)
+        parts.append(np.array(np.broadcast_arrays(count, mean, scatter, low, high)))
+    return combine(*parts)
+
+
+def combine(*parts: Array) -> Array:
+    """Pool the results of ``measure``."""
+    count, mean, scatter, low, high = np.stack(parts, axis=1)
+    total = count.sum(0)
+    with np.errstate(invalid="ignore"):
+        pooled = (count * mean).sum(0) / np.maximum(total, 1)
+        scatter = (scatter + count * (mean - pooled) ** 2).sum(0)
+    return np.array([total, pooled, scatter, low.min(0), high.max(0)])

@@ -1,0 +1,75 @@
+"""Sentinels: values that stand for "missing" although the file does not say so."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from xdiff._moments.blocks import Block
+from xdiff._types import Array
+
+#: Customary codes for a missing value.
+_CODES = [99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 99999, 999999, 32767, 32768, 9.99e8]
+_CODES += [1e20, 1e30, 1e33, 1e34, 1e35, 1e36, 1e37, 1e38]
+_CUSTOMARY = np.array([-99, *_CODES, *np.negative(_CODES)])
+#: A customary code is a sentinel this far from the other values, in units of their range. Any
+#: value is one if it is _FAR from them and occurs _OFTEN times.
+_APART, _FAR, _OFTEN = 0.25, 2.0, 5
+_OUTWARD = np.array([-1.0, 1.0])
+
+
+@dataclass(frozen=True)
+class Extremes:
+    """The least and greatest value (variable, series, 2), and how often each occurs if far out."""
+
+    values: Array
+    counts: Array
+
+    @classmethod
+    def none(cls, variables: int, series: int) -> "Extremes":
+        shape = (variables, series, 2)
+        return cls(np.full(shape, -np.inf) * _OUTWARD, np.zeros(shape))
+
+    @classmethod
+    def of(cls, block: Block, usual: Array) -> "Extremes":
+        """Those of a block, given the usual range of the values, of the same shape."""
+        values, counts = block.ranges[: len(usual)].copy(), np.zeros(usual.shape)
+        for k in np.flatnonzero(np.isnan(values).any((1, 2))):
+            values[k, :, 0] = np.fmin.reduce(block.values[k], (1, 2), initial=np.inf)
+            values[k, :, 1] = np.fmax.reduce(block.values[k], (1, 2), initial=-np.inf)
+        for k, series, end in np.argwhere(_distance(values, usual) > _FAR):
+            counts[k, series, end] = np.sum(block.values[k][series] == values[k, series, end])
+        return cls(values, counts)
+
+    def __or__(self, other: "Extremes") -> "Extremes":
+        values = _OUTWARD * np.maximum(_OUTWARD * self.values, _OUTWARD * other.values)
+        return Extremes(values, sum(e.counts * (e.values == values) for e in (self, other)))
+
+    def sentinels(self, usual: Array) -> Array:
+        """For each series, an extreme that is a sentinel, or NaN."""
+        distance = _distance(self.values, usual)
+        coded = np.abs(self.values[..., None] - _CUSTOMARY) <= 1e-6 * np.abs(_CUSTOMARY)
+        found = (coded.any(-1) & (distance > _APART)) | (
+            (self.counts >= _OFTEN) & (distance > _FAR)
+        )
+        return np.fmax.reduce(np.where(found, self.values, np.nan), axis=(0, 2))
+
+
+def _distance(values: Array, usual: Array) -> Array:
+    with np.errstate(invalid="ignore", divide="ignore"):  # Series without a range have a status.
+        return _OUTWARD * (values - usual) / np.diff(usual)
+
+
+def sentinels_in(ordered: Array, sizes: Array) -> Array:
+    """A sentinel of each series or NaN, from sorted samples (series, value) of these sizes."""
+    rows, last = np.arange(len(sizes))[:, None], np.maximum(sizes - 1, 0)[:, None]
+    ends = ordered[rows, np.c_[0 * last, last]]
+    counts = np.count_nonzero(ordered[:, None] == ends[..., None], axis=-1)
+    inner = np.c_[counts[:, :1], last - counts[:, 1:]].clip(0, last)
+    # A signal that only switches between a few levels has no sentinel for being far.
+    varied = np.count_nonzero(np.diff(ordered) > 0, axis=1) > 11
+    found = np.full(len(sizes), np.nan)
+    for end in range(2):
+        others = np.where(np.arange(2) == end, ordered[rows, inner], ends)
+        extremes = Extremes(ends[None], (counts * varied[:, None])[None])
+        found = np.fmax(found, extremes.sentinels(others[None]))
+    return np.where(sizes - counts.max(1) >= 2, found, np.nan)
