@@ -20,8 +20,6 @@ from xdiff._types import Array
 
 #: Shorter steps count as this long in z, so that a tick of no duration is not wild for that.
 SHORTEST = 2.0**-L.USUAL_CLASS
-#: In the variance, an increment counts as at most this many deviations, so jumps barely move it.
-_CAPPED = 4.0
 #: The weight, in increments, of the belief that a class of steps is like the others.
 _CLASS_PRIOR = 5.0
 
@@ -97,13 +95,13 @@ class Pilot(ABC):
                 precision /= np.sqrt(spread)
         return found
 
-    def refitted(self, rows: Rows, under: "Pilot") -> Self:
+    def refitted(self, rows: Rows, under: "Pilot", cap: float = 1.0) -> Self:
         """A better pilot on these cells, from rows that were summed ``under`` a pilot."""
         exposure, variance = self._exposures(rows)[0], under.moments(rows)[1]
         core = (rows.tier == L.CORE)[..., None]
-        # A large increment counts as if it were at the cap.
+        # A large increment counts as ``cap`` deviations. At 1, jumps do not move the pilot.
         size = np.sqrt(np.abs(diagonal(rows.scatter) + rows.residual**2) / variance)
-        kept = np.where(core, 1.0, _CAPPED / np.maximum(size, _CAPPED))
+        kept = np.where(core, 1.0, cap / np.maximum(size, cap))
         tamed = replace(rows, mean=rows.mean - (1 - kept) * rows.residual)
         squares = diagonal(rows.scatter) * kept**2
         pilot = self._fitted(tamed, exposure, rows.count[..., None] / variance, squares)

@@ -128,11 +128,11 @@ def take_survey(sample: Block, inputs: Inputs, whole: bool, groups: int, timing:
     step = increments.step.copy()
     pilot = _first_pilot(increments, ordered[0], whole)
     # The first round finds the pilot. The second finds it without the outliers, and screens.
-    for _ in range(2):
+    for cap in (S.CUT, 1.0):
         increments.step[:] = step
         sums = Sums.zero(pilot, count)
         found, z = sums.add(increments, pilot, _rules(pilot, S.CUT, 0.5))
-        pilot = pilot.refitted(sums.rows(pilot), under=pilot)
+        pilot = pilot.refitted(sums.rows(pilot), under=pilot, cap=cap)
     periods = (
         np.array([scale.year, 1.0]) / scale.tick if scale.timed else np.array([12, 24, 365.25])
     )

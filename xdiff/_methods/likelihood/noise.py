@@ -76,6 +76,22 @@ def _refiner() -> Array:
     return CubicSpline(_COARSE, np.eye(len(_COARSE)))(_FINE).T
 
 
+def _trusted(moments: ResidualMoments) -> Array:
+    """The residuals' autocorrelations, with the later ones drawn to those that the first implies.
+
+    The formula for c₁ holds for any model to first order, but that for later lags is the linear
+    model's. It is in doubt as far as the residuals' variance is not the 1 − φ² of that model.
+    """
+    found, phi = moments.autocorrelation, moments.memory
+    rho = np.clip(phi - found[..., 1] * (1 - phi**2) / phi**2, phi / 2, 1 - 0.01 * (1 - phi))
+    implied = np.moveaxis(autocorrelations(phi, -np.log1p((phi / rho - 1) / (1 - phi))), 0, -1)
+    nonlinear = np.minimum(np.abs(np.log((moments.variance + 1e-300) / (1 - phi**2))) + 0.02, 1)
+    kept = 1 / (1 + moments.pairs * L.LAGS * (nonlinear * implied[..., 2]) ** 2 / 4)
+    trusted = implied + kept[..., None] * (found - implied)
+    trusted[..., 1] = found[..., 1]
+    return trusted
+
+
 def _log_likelihood(moments: ResidualMoments, blur: Array) -> Array:
     """Over (fit, variable, fine excess). ``blur`` is how far c₁ may be off for other reasons."""
     model = autocorrelations(moments.memory[..., None], _COARSE * _stretch(moments.memory))
@@ -88,7 +104,7 @@ def _log_likelihood(moments: ResidualMoments, blur: Array) -> Array:
         left *= 1 - reflection**2
     lags = np.abs(np.subtract.outer(*2 * [np.arange(L.LAGS + 1)]))
     taps = np.moveaxis(taps, 0, -1)
-    innovation = np.einsum("...k,...k->...", taps @ moments.autocorrelation[..., lags], taps)
+    innovation = np.einsum("...k,...k->...", taps @ _trusted(moments)[..., lags], taps)
     # Values that remember little say nothing on how they were observed.
     pairs = moments.pairs / (1 + moments.pairs * blur**2) * ramp(moments.memory, 0.15, 0.35)
     return -pairs[..., None] / 2 * (np.log(np.maximum(innovation, 0.1 * left)) @ _refiner())

@@ -70,6 +70,8 @@ class Observed:
     offset: Array
     #: What the jumps add to the variance of an increment, and the least that weights assume.
     jumps: Array
+    #: What they add to its mean. The other increments lie that much below the model's.
+    jump_mean: Array
     floor: Array
     #: The effective numbers of increments behind the mean and behind the variance.
     mean_count: Array
@@ -96,7 +98,8 @@ class Observed:
         """
         rows, weight = self.rows, self.instrument[:, None, None]
         error = rows.mean - mean
-        square = rows.scatter + (1 - weight[..., None]) * error[..., None] * error[..., None, :]
+        apart = error + self.jump_mean
+        square = rows.scatter + (1 - weight[..., None]) * apart[..., None] * apart[..., None, :]
         later = (rows.following - following) * rows.step[..., None] * (rows.followed > 0)[..., None]
         return (1 - weight) * error + weight * later, square
 
@@ -144,12 +147,16 @@ def observe(
     )
     followed = 1 - instrument[:, None] * (1 - rows.followed)
     jumped = (rows.share(rows.count)[..., None] * set_aside * diagonal(squares) / variance).sum(1)
+    leaning = (
+        rows.share(rows.count)[..., None] * set_aside * rows.residual / np.sqrt(variance)
+    ).sum(1)
     observed = Observed(
         seen,
         instrument,
         factor,
         distortion.offset[:, None] + 0 * factor,
         jumped[:, None] * variance,
+        leaning[:, None] * np.sqrt(variance),
         _FLOOR * variance,
         count * followed[..., None] / long_run[:, None],
         count * (1 - set_aside) * (rows.step / rows.length)[..., None] / inflation[:, None],

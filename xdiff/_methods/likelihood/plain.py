@@ -61,10 +61,21 @@ class Layout:
         return cls(nodes, times, left + kind * nodes.shape[1], along)
 
     def at_rows(self, values: Array) -> Array:
-        """From (fit, class, node) to (fit, row)."""
-        flat, fits = values.reshape(len(values), -1), np.arange(len(values))[:, None]
-        below = flat[fits, self.left]
-        return below + self.along * (flat[fits, self.left + 1] - below)
+        """From (fit, class, node) to (fit, row), along a straight line between nodes."""
+        below = self._below(values)
+        return below + self.along * (self._below(values, 1) - below)
+
+    def smoothly_at_rows(self, values: Array) -> Array:
+        """The same along a parabola, which a long record can tell from the line."""
+        gaps = np.diff(self.nodes)[:, None]
+        bends = np.diff(np.diff(values) / gaps) / (gaps[..., 1:] + gaps[..., :-1])
+        bends = np.concatenate([bends[..., :1], bends, bends[..., -1:]], -1)
+        sag = np.zeros(values.shape)
+        sag[..., :-1] = gaps**2 * (bends[..., 1:] + bends[..., :-1]) / 2
+        return self.at_rows(values) - self.along * (1 - self.along) * self._below(sag)
+
+    def _below(self, values: Array, ahead: int = 0) -> Array:
+        return np.take_along_axis(values.reshape(len(values), -1), self.left + ahead, 1)
 
     def at_nodes(self, values: Array) -> Array:
         """The transpose of `at_rows`, as (fit, class × node)."""
@@ -140,8 +151,12 @@ class PlainProblem:
             of_mean = (1 - weight) * of_mean + weight * of_following
 
         step, factor = rows.step, observed.factor[..., 0]
-        V = observed.variance((layout.at_rows(process) * step)[..., None, None])[..., 0, 0]
-        predicted = (layout.at_rows(mean) * step)[..., None], layout.at_rows(following)[..., None]
+        variance = np.maximum(layout.smoothly_at_rows(process), layout.at_rows(process) / 2)
+        V = observed.variance((variance * step)[..., None, None])[..., 0, 0]
+        predicted = (
+            (layout.smoothly_at_rows(mean) * step)[..., None],
+            layout.smoothly_at_rows(following)[..., None],
+        )
         first, square = (error.reshape(V.shape) for error in observed.errors(*predicted))
         second = square - V - factor * layout.at_rows(skew) * first
         spread, shape = V + observed.floor[..., 0], 1 + layout.at_rows(excess.clip(-0.3, 20))
@@ -165,7 +180,7 @@ class PlainProblem:
 
         # How much of a change in b, and in log σ², a row sees if the model is about linear.
         sees_b = step * np.exp(-np.minimum(self.rate[:, None] * step, 2) * self.exact)
-        sees_s = factor * step * layout.at_rows(process)
+        sees_s = factor * step * variance
         working = Working(
             (first / sees_b)[..., None], (weights[0] * sees_b**2)[..., None],
             (second / sees_s)[..., None], (weights[1] * sees_s**2)[..., None],
