@@ -27,12 +27,15 @@ class Batch:
     pilot: Pilot
     jumps: JumpLaw
     excess: Excess
-    distortion: Distortion
     #: The range of the standard inputs (fit, input, 2), and of the raw values (fit, variable, 2).
     extents: Array
     extremes: Array
     #: The usual step in the time unit, (fit, 1).
     dt: Array
+
+    @property
+    def distortion(self) -> Distortion:
+        return self.observed.distortion
 
     def natural_units(self) -> tuple[Array, Array]:
         """The typical σ², and the size of a drift that would matter, each (fit, variable).

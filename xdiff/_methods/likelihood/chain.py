@@ -21,7 +21,7 @@ from xdiff._types import Array
 _GAMMA = 1 - math.sqrt(0.5)
 #: Pieces of time for each relaxation time, which keep the scheme's error near 0.1%; and the most
 #: between two times, by when the slow modes are all that is left.
-_PIECES, _MOST_PIECES = 10, 8
+_PIECES, _MOST_PIECES = 7, 12
 
 
 class Cumulants(NamedTuple):

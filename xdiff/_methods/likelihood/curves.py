@@ -43,6 +43,10 @@ class Curves:
             axis, level, unit, [*terms, free_terms(np.array([0, size, size + 1]), len(level))]
         )
 
+    def polynomials(self) -> "Curves":
+        """The same equation with only the polynomial priors."""
+        return replace(self, terms=[replace(t, catalogue=t.catalogue[:1]) for t in self.terms])
+
     @property
     def split(self) -> int:
         return self.axis.table.shape[-1]

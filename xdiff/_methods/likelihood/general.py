@@ -88,7 +88,7 @@ class GeneralProblem:
             designs[0] = (1 - weight) * designs[0] + weight * design_along("drift", second.path)
             gain = (1 - weight[..., None]) * gain + weight[..., None] * step.propagator @ gain
         error, square = observed.errors(step.mean, following)
-        V = observed.variance(step.covariance)
+        V = observed.variance(step.covariance, diagonal(step.propagator))
         undo, back = _inverse(gain), _inverse(step.gain) * np.sqrt(length)[..., None, None]
         eta = [design @ own.mT for design, own in zip(designs, theta, strict=True)]
         reliability, eye = step.reliability[..., None], np.eye(V.shape[-1])

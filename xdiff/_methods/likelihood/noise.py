@@ -110,8 +110,11 @@ def _log_likelihood(moments: ResidualMoments, blur: Array) -> Array:
     return -pairs[..., None] / 2 * (np.log(np.maximum(innovation, 0.1 * left)) @ _refiner())
 
 
-def _shapes(memory: Array) -> Array:
-    """The prior of the excess under each kind of values, (fit, variable, kind, fine excess)."""
+def _shapes(memory: Array, reach: Array) -> Array:
+    """The prior of the excess under each kind of values, (fit, variable, kind, fine excess).
+
+    Noisy means have an excess below ``reach``.
+    """
     above = _FINE - _OF_MEANS
 
     def slab(excess: Array) -> Array:  # Mostly faint, but any strength is possible.
@@ -120,7 +123,7 @@ def _shapes(memory: Array) -> Array:
     # The excess of means is exact for a linear model, and otherwise at fine steps.
     means = np.exp(-(((above / (0.004 + 0.04 * (1 - memory[..., None]))) ** 2) / 2).clip(0, 700))
     means *= means > 1e-4
-    shapes = np.stack(np.broadcast_arrays(_FINE == 0, slab(_FINE), means, slab(above)), -2)
+    shapes = np.stack(np.broadcast_arrays(_FINE == 0, slab(_FINE), means, slab(above) * (_FINE < reach)), -2)
     return shapes / shapes.sum(-1, keepdims=True)
 
 
@@ -154,7 +157,9 @@ class Evidence:
         prior = np.where(declared[:, None], _DECLARED, _PRIOR)
         for switch, kinds in ((noise, _NOISY), (averaged, _MEANS)):
             prior = prior if switch == "auto" else prior * (kinds == switch)
-        shapes = _shapes(moments.memory) * (prior > 0)[..., None]
+        # Noise on means can look like noise on snapshots. It is taken for that unless means are known.
+        reach = np.where((declared | (averaged is True))[:, None], np.inf, 0.0)
+        shapes = _shapes(moments.memory, reach) * (prior > 0)[..., None]
         logs = np.where(shapes.any(-2), _log_likelihood(moments, blur), -np.inf)
         likelihood = np.exp((logs - logs.max(-1, keepdims=True)).clip(-600))
         return cls(

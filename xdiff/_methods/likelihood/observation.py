@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from xdiff._arrays import diagonal, ratio, sum_by
+from xdiff._arrays import diagonal, ratio, sum_by, take
 from xdiff._methods.likelihood.jumps import JumpLaw
 from xdiff._methods.likelihood.noise import Excess, lag_one_of_means, persistence
 from xdiff._methods.residual_moments import ResidualMoments
@@ -68,6 +68,8 @@ class Observed:
     #: (..., variable): the observed variance is factor × (that of the process) + offset.
     factor: Array
     offset: Array
+    #: (fit, variable): the offset holds where the process persists as it does on average.
+    distortion: Distortion
     #: What the jumps add to the variance of an increment, and the least that weights assume.
     jumps: Array
     #: What they add to its mean. The other increments lie that much below the model's.
@@ -83,12 +85,19 @@ class Observed:
     def nobs(self) -> Array:
         return self.rows.count.sum(1)
 
-    def variance(self, process: Array) -> Array:
-        """The covariance (..., variable, variable) of an observed increment."""
+    def variance(self, process: Array, persistence: Array) -> Array:
+        """The covariance (..., variable, variable) of an observed increment.
+
+        The doubt on the starting state lasts through the step as far as a change of that state
+        would: its ``persistence`` 1 + ∂μ. So noise adds less in a well than on a barrier.
+        """
+        usual = take(self.distortion, np.s_[:, None])
+        lasting = 1 + persistence.clip(0, 1.5) ** (1 + usual.lag)
+        lasting /= 1 + np.exp(-usual.decay * (1 + usual.lag))
         root = np.sqrt(self.factor)
         observed = process * root[..., None] * root[..., None, :]
         own = diagonal(observed)
-        own[:] = np.maximum(own + self.offset, own / 4)
+        own[:] = np.maximum(own + self.offset * lasting, own / 4)
         return observed
 
     def errors(self, mean: Array, following: Array) -> tuple[Array, Array]:
@@ -111,7 +120,7 @@ def observe(
     excess: Excess,
     jumps: JumpLaw,
     inflation: Array,
-) -> tuple[Observed, Distortion]:
+) -> Observed:
     d, count = rows.mean.shape[-1], rows.count[..., None]
     variance = pilot.moments(rows)[1]
     set_aside = jumps.set_aside(rows)[..., None]
@@ -150,11 +159,12 @@ def observe(
     leaning = (
         rows.share(rows.count)[..., None] * set_aside * rows.residual / np.sqrt(variance)
     ).sum(1)
-    observed = Observed(
+    return Observed(
         seen,
         instrument,
         factor,
         distortion.offset[:, None] + 0 * factor,
+        distortion,
         jumped[:, None] * variance,
         leaning[:, None] * np.sqrt(variance),
         _FLOOR * variance,
@@ -162,7 +172,6 @@ def observe(
         count * (1 - set_aside) * (rows.step / rows.length)[..., None] / inflation[:, None],
         dispersion,
     )
-    return observed, distortion
 
 
 def _hidden_shift(rows: Rows, distortion: Distortion, covariance: Array) -> Array:

@@ -48,6 +48,8 @@ class Layout:
     #: (fit, row): the node below each row among those of all classes, and how far beyond it.
     left: Array
     along: Array
+    #: (fit, interval): the share of the increments between each pair of nodes.
+    share: Array
 
     @classmethod
     def of(cls, nodes: Array, observed: Observed) -> "Layout":
@@ -58,12 +60,12 @@ class Layout:
         times = ratio(square, time)
         # A class that a fit lacks repeats a time that it has, which costs the chain nothing.
         times = np.where(times > 0, times, times.max(1, keepdims=True))
-        return cls(nodes, times, left + kind * nodes.shape[1], along)
+        return cls(nodes, times, left + kind * nodes.shape[1], along, sum_by(left, rows.share(), nodes.shape[1] - 1))
 
     def at_rows(self, values: Array) -> Array:
         """From (fit, class, node) to (fit, row), along a straight line between nodes."""
-        below = self._below(values)
-        return below + self.along * (self._below(values, 1) - below)
+        below = self.below(values)
+        return below + self.along * (self.below(values, 1) - below)
 
     def smoothly_at_rows(self, values: Array) -> Array:
         """The same along a parabola, which a long record can tell from the line."""
@@ -72,10 +74,15 @@ class Layout:
         bends = np.concatenate([bends[..., :1], bends, bends[..., -1:]], -1)
         sag = np.zeros(values.shape)
         sag[..., :-1] = gaps**2 * (bends[..., 1:] + bends[..., :-1]) / 2
-        return self.at_rows(values) - self.along * (1 - self.along) * self._below(sag)
+        return self.at_rows(values) - self.along * (1 - self.along) * self.below(sag)
 
-    def _below(self, values: Array, ahead: int = 0) -> Array:
+    def below(self, values: Array, ahead: int = 0) -> Array:
         return np.take_along_axis(values.reshape(len(values), -1), self.left + ahead, 1)
+
+    def fastest(self, b: Array) -> Array:
+        """The rate at which a drift relaxes where it is steep, among the states that the rows have."""
+        slopes = np.diff(b) / np.diff(self.nodes)
+        return (self.share * slopes**4).sum(1) ** 0.25
 
     def at_nodes(self, values: Array) -> Array:
         """The transpose of `at_rows`, as (fit, class × node)."""
@@ -88,7 +95,7 @@ class PlainProblem:
     observed: Observed
     layout: Layout
     equation: NodeEquation
-    #: (fit,): the fastest decay in a usual step.
+    #: (fit,): the typical decay in a usual step.
     rate: Array
     #: Whether the chain gives the transition. If not, every state relaxes at ``rate``.
     exact: bool
@@ -111,7 +118,7 @@ class PlainProblem:
 
     def _cumulants(self, s: Array, b: Array, times: Array, ds: Array, db: Array) -> Cumulants:
         if self.exact:
-            return cumulants(self.layout.nodes, s, b, times, self.rate, ds, db)
+            return cumulants(self.layout.nodes, s, b, times, self.layout.fastest(b), ds, db)
         return frozen_cumulants(s, b, times, self.rate, ds, db)
 
     def compare(self, s: Array, b: Array, ds: Array, db: Array) -> Comparison:
@@ -152,7 +159,10 @@ class PlainProblem:
 
         step, factor = rows.step, observed.factor[..., 0]
         variance = np.maximum(layout.smoothly_at_rows(process), layout.at_rows(process) / 2)
-        V = observed.variance((variance * step)[..., None, None])[..., 0, 0]
+        slopes = np.zeros(mean.shape)
+        slopes[..., :-1] = np.diff(mean) / np.diff(layout.nodes)[:, None]
+        persistence = 1 + layout.below(slopes) * step
+        V = observed.variance((variance * step)[..., None, None], persistence[..., None])[..., 0, 0]
         predicted = (
             (layout.smoothly_at_rows(mean) * step)[..., None],
             layout.smoothly_at_rows(following)[..., None],

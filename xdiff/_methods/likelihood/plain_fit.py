@@ -21,6 +21,9 @@ from xdiff._methods.likelihood.working import Working
 from xdiff._methods.residual_moments import weakest_memory
 from xdiff._types import Array
 
+#: A decay in a step beyond which the moments are far from linear in the curves.
+_COARSE = 0.15
+
 
 def is_memoryless(batch: Batch) -> Array:
     """Whether a step forgets so much that the data cannot say how much."""
@@ -69,6 +72,8 @@ def fit_plain(
     memoryless = is_memoryless(batch)
     exact = finite_step and not memoryless.any()
     problem, start = problem_of(batch, knots, exact, finite_step)
+    if exact and (coarse := np.maximum(problem.rate, batch.pilot.pull[:, 0]) > _COARSE).any():
+        start = _by_polynomials(problem, start, coarse)
     posterior, tests, misfit = _solve(batch, problem, start)
     # Where no diffusion matches the increments, the step is corrected as in a linear model.
     linear = np.full(len(records), finite_step and not exact)
@@ -101,6 +106,20 @@ def fit_plain(
     records["llf"] = working.log_likelihood(batch.rows, batch.jumps, size)
     describe_residuals(records, batch, working, batch.observed.rows.inputs[..., 0])
     return misfit.T
+
+
+def _by_polynomials(problem: PlainProblem, start: Posterior, coarse: Array) -> Posterior:
+    """A start for the fits at coarse steps.
+
+    Many curves then match the rows about equally, and the evidence of a prior is right only near the
+    curve at which the likelihood is linearised. So the simple ones get their chance first.
+    """
+    some = take(problem, coarse)
+    assert isinstance(some.equation, Curves)
+    simple = replace(some, equation=some.equation.polynomials())
+    (found,), converged = maximise(simple, [take(start, coarse)])
+    place = np.cumsum(coarse) - 1
+    return choose(coarse & converged[place], take(found, place), start)
 
 
 def _solve(batch: Batch, problem: PlainProblem, start: Posterior) -> list:

@@ -133,11 +133,11 @@ class LikelihoodSolver(Solver):
         if at.size:
             jumps = find_jumps(rows, pilot, sums, survey.screens, request.jumps)
             given = take([rows, pilot, moments, excess, jumps, survey.screens["inflation"]], at)
-            observed, distortion = observe(*given)
+            observed = observe(*given)
             plans = np.repeat(survey.plans, survey.groups)[at]
             extremes = np.repeat(sums.extremes.values.swapaxes(0, 1), survey.groups, 0)[at]
             batch = Batch(
-                given[0], observed, given[1], given[4], given[3], distortion, sums.extents[at],
+                given[0], observed, given[1], given[4], given[3], sums.extents[at],
                 extremes, plans["dt"][:, None],
             )  # fmt: skip
             part = records[at]
