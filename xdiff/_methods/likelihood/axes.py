@@ -19,7 +19,7 @@ _BY_DENSITY = 0.7
 #: Scales of the warp, as multiples of the range. The first leaves the axis straight.
 _WARP_SCALES = 8 * 2.5 ** -np.arange(14)
 #: The weight that is spread over all nodes, so that functions stay tame where there are no data.
-_EVERYWHERE = 1e-4
+_EVERYWHERE = 1e-5
 
 
 @dataclass(frozen=True)

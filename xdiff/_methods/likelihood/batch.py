@@ -32,6 +32,8 @@ class Batch:
     extremes: Array
     #: The usual step in the time unit, (fit, 1).
     dt: Array
+    #: The number of unbroken runs of increments; infinite if groups take turns.
+    runs: Array
 
     @property
     def distortion(self) -> Distortion:

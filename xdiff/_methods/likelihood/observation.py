@@ -23,8 +23,8 @@ _FAINT, _FAST = 0.1, 0.25
 #: Weights allow for this share of the pilot's variance, where σ² itself vanishes.
 _FLOOR = 0.005
 #: An increment's variance goes as Δ^(1 − δ). δ is 0 with this chance, and otherwise about ±_SLAB.
-#: A nonlinear drift makes δ seem to be ±_BLUR.
-_PROPORTIONAL, _SLAB, _BLUR = 0.95, 0.6, 0.04
+#: A nonlinear drift makes δ seem to be ±_BLUR at fine steps, and ±_COARSE_BLUR more at coarse ones.
+_PROPORTIONAL, _SLAB, _BLUR, _COARSE_BLUR = 0.95, 0.6, 0.04, 0.15
 
 
 @dataclass(frozen=True)
@@ -210,8 +210,9 @@ def _by_step(rows: Rows, squares: Array, count: Array, distortion: Distortion) -
         logs = np.log(ratio(seen, (rate * time + noise).clip(0), 1.0).clip(1e-3, 1e3))
         x = np.log(ratio(time, n, 1.0))
         x -= ratio((n * x).sum(1), n.sum(1))[:, None]
+        blur = _BLUR + _COARSE_BLUR * np.minimum(decay[:, 0], 1)
         information = (n * x * x).sum(1) / 2 + 1e-9
-        delta, error = (n * x * logs).sum(1) / 2 / information, 3 / information + _BLUR**2
+        delta, error = (n * x * logs).sum(1) / 2 / information, 3 / information + blur**2
         log_ratio = (
             delta**2 / error * _SLAB**2 / (error + _SLAB**2) - np.log1p(_SLAB**2 / error)
         ) / 2

@@ -8,6 +8,7 @@ import numpy as np
 
 from xdiff._arrays import locate, ratio, sum_by
 from xdiff._methods.likelihood.averaging import System, Terms
+from xdiff._methods.likelihood.balance import Balance
 from xdiff._methods.likelihood.chain import Cumulants, cumulants, frozen_cumulants
 from xdiff._methods.likelihood.observation import Observed
 from xdiff._methods.likelihood.working import Working
@@ -60,7 +61,13 @@ class Layout:
         times = ratio(square, time)
         # A class that a fit lacks repeats a time that it has, which costs the chain nothing.
         times = np.where(times > 0, times, times.max(1, keepdims=True))
-        return cls(nodes, times, left + kind * nodes.shape[1], along, sum_by(left, rows.share(), nodes.shape[1] - 1))
+        return cls(
+            nodes,
+            times,
+            left + kind * nodes.shape[1],
+            along,
+            sum_by(left, rows.share(), nodes.shape[1] - 1),
+        )
 
     def at_rows(self, values: Array) -> Array:
         """From (fit, class, node) to (fit, row), along a straight line between nodes."""
@@ -99,6 +106,7 @@ class PlainProblem:
     rate: Array
     #: Whether the chain gives the transition. If not, every state relaxes at ``rate``.
     exact: bool
+    balance: Balance
 
     @cached_property
     def terms(self) -> list[list[Terms]]:
@@ -177,7 +185,11 @@ class PlainProblem:
             observed.mean_count[..., 0] / (spread + observed.jumps[..., 0]),
             observed.variance_count[..., 0] / (2 * spread**2 * shape * dispersion),
         )
-        information, score = 0.0, 0.0
+        information, score = (
+            self.balance.compare(s, b, ds, db)
+            if self.exact and self.balance.count.any()
+            else (0.0, 0.0)
+        )
         channels = zip(
             (of_mean, of_variance), (step, step * factor), weights, (first, second), strict=True
         )

@@ -11,6 +11,7 @@ from xdiff._methods.design import design
 from xdiff._methods.diagnose import is_short
 from xdiff._methods.likelihood.averaging import Posterior
 from xdiff._methods.likelihood.axes import Axis, axis_of
+from xdiff._methods.likelihood.balance import Balance, balance_weight
 from xdiff._methods.likelihood.batch import Batch, describe_residuals, describe_states
 from xdiff._methods.likelihood.curves import Curves, NodePosterior, average_links
 from xdiff._methods.likelihood.express import express
@@ -51,8 +52,20 @@ def problem_of(
     decay = batch.distortion.decay
     b = (mean * usual[..., 0])[..., 0] * decay / -np.expm1(-decay * batch.distortion.lag)
     theta = equation.coefficients(batch.process_variance(variance * usual[..., 1])[..., 0], b)
-    problem = PlainProblem(observed, Layout.of(axis.nodes, observed), equation, rate, exact)
+    layout = Layout.of(axis.nodes, observed)
+    problem = PlainProblem(observed, layout, equation, rate, exact, _balance(batch, axis, rate))
     return problem, Posterior.vague(theta[:, None])
+
+
+def _balance(batch: Batch, axis: Axis, rate: Array) -> Balance:
+    """It holds for the states themselves, of a process without jumps. Uneven steps do without it."""
+    n, rows = batch.observed.nobs, batch.rows
+    weight = balance_weight(np.maximum(rate, 1e-9), n, batch.runs)
+    weight *= (1 - batch.excess.noisy - batch.excess.means)[:, 0].clip(0) * (
+        1 - batch.jumps.weights.max(1)
+    )
+    weight *= np.ptp(np.where(rows.count > 0, rows.step_class, rows.step_class[:, :1]), axis=1) == 0
+    return Balance.on(axis, axis.mass * (weight * n)[:, None])
 
 
 def working_at(problem: PlainProblem, s: Array, b: Array) -> Working:

@@ -136,9 +136,10 @@ class LikelihoodSolver(Solver):
             observed = observe(*given)
             plans = np.repeat(survey.plans, survey.groups)[at]
             extremes = np.repeat(sums.extremes.values.swapaxes(0, 1), survey.groups, 0)[at]
+            runs = records["n_paths"] + records["n_gaps"] + (np.inf if survey.groups > 1 else 0)
             batch = Batch(
                 given[0], observed, given[1], given[4], given[3], sums.extents[at],
-                extremes, plans["dt"][:, None],
+                extremes, plans["dt"][:, None], runs[at],
             )  # fmt: skip
             part = records[at]
             part["n_wild"], part["n_stuck"] = sums.counts[at, L.SPIKES], sums.counts[at, L.STUCK]
