@@ -24,7 +24,7 @@ def test(model: Model, hypothesis: Any) -> xr.Dataset:
     _check_fit(model)
     good = succeeded(model.flat)
     records, found = model.flat[good], np.full((2, good.size), np.nan)
-    stored = [*HYPOTHESES, *(covariate.name for covariate in model.covariates)]
+    stored = [*HYPOTHESES, *(covariate.keyword for covariate in model.covariates)]
     if isinstance(hypothesis, str) and hypothesis in stored:
         found[:, good] = _stored(model, records, hypothesis, stored.index(hypothesis))
     elif (family := family_of(hypothesis)) is not None:
@@ -105,7 +105,7 @@ def _of_family(records: Array, family: AnyFamily) -> tuple[Array, Array]:
     with np.errstate(all="ignore"):
         form = form_of(family, responses)
         c = form.nearest(responses)
-        inside = np.isfinite(c).all(1)
+        inside = ~np.isnan(c[:, 0])
         if isinstance(family, NamedFamily):
             inside &= family.admits(records["lowest_value"])
         if not inside.any():

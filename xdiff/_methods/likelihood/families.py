@@ -13,17 +13,16 @@ from xdiff._errors import Status
 from xdiff._families import AnyFamily, NamedFamily
 from xdiff._methods.base import Request
 from xdiff._methods.likelihood.averaging import Posterior, Terms, free_terms
-from xdiff._methods.likelihood.axes import axis_of
 from xdiff._methods.likelihood.batch import Batch
 from xdiff._methods.likelihood.curves import LONGEST_STEP, NodePosterior
 from xdiff._methods.likelihood.forms import Form, Responses, form_of, regress
 from xdiff._methods.likelihood.newton import finite, maximise
-from xdiff._methods.likelihood.plain import Layout, PlainProblem
+from xdiff._methods.likelihood.plain import PlainProblem
 from xdiff._methods.likelihood.plain_fit import finish_curves, is_memoryless, problem_of, working_at
 from xdiff._types import Array
 
-#: Curves are straight between nodes. With this many, that costs a price's σ² about 0.03%.
-_NODES = 129
+#: The chain has at least the nodes of a spline of so many intervals, as few parameters are sharp.
+_KNOTS = 32
 #: The unit of θ, in standard errors, under which the free prior is flat to seven digits.
 _UNIT = 100.0
 #: A combination of parameters with less than this share of their own information is undetermined.
@@ -69,6 +68,7 @@ def fit_family(
     records: Array,
     batch: Batch,
     request: Request,
+    knots: int,
     sizes: dict[str, list[int]],
     finite_step: bool,
 ) -> None:
@@ -79,7 +79,7 @@ def fit_family(
         records["status"][~request.family.admits(records["lowest_value"])] = Status.OUTSIDE_FAMILY
     if (at := records["status"] == Status.OK).any():
         part = records[at]
-        _fit(part, take(batch, at), request, sizes, finite_step)
+        _fit(part, take(batch, at), request, knots, sizes, finite_step)
         records[at] = part
     for name in ("family_params", "family_cov", "llf"):
         records[name][records["status"] != Status.OK] = np.nan
@@ -107,14 +107,21 @@ def _equation(family: AnyFamily, responses: Responses, batch: Batch, nodes: Arra
 
 
 def _fit(
-    records: Array, batch: Batch, request: Request, sizes: dict[str, list[int]], finite_step: bool
+    records: Array,
+    batch: Batch,
+    request: Request,
+    knots: int,
+    sizes: dict[str, list[int]],
+    finite_step: bool,
 ) -> None:
     assert request.family is not None
     rows, responses, memoryless = batch.rows, Responses.of(records), is_memoryless(batch)
-    nodes = axis_of(rows.inputs[..., 0], rows.time, batch.extents[:, 0], _NODES, 2, degree=1).nodes
+    free = problem_of(batch, max(knots, _KNOTS), finite_step and not memoryless.any(), finite_step)[
+        0
+    ]
+    nodes = free.layout.nodes
     equation = _equation(request.family, responses, batch, nodes)
-    free = problem_of(batch, 8, finite_step and not memoryless.any(), finite_step)[0]
-    problem = replace(free, layout=Layout.of(nodes, batch.observed), equation=equation)
+    problem = replace(free, equation=equation)
 
     s, b = equation.form.curves(equation.x, equation.start)
     defined = np.isfinite(s + b).all(1) & (s > 0).any(1)

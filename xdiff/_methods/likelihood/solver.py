@@ -171,7 +171,7 @@ class LikelihoodSolver(Solver):
                         part, own, self.request, kind // 2, sizes, self.finite_step
                     )
                     if self.request.family is not None:
-                        fit_family(part, own, self.request, sizes, self.finite_step)
+                        fit_family(part, own, self.request, kind // 2, sizes, self.finite_step)
                 else:
                     misfit[:, at] = fit_general(
                         part, own, self.request, self.catalogue, kind, self.candidates
