@@ -26,7 +26,7 @@ class Rows:
     residual: Array
     #: (..., variable, variable): the covariance of the moves about their mean.
     scatter: Array
-    #: The mean rate of the increments that follow these, and the share that has one.
+    #: The mean rate of the increments that follow these, and their mean length (0 for none).
     following: Array
     followed: Array
 
@@ -71,7 +71,7 @@ class Lanes:
         return Rows(
             count, ratio(time, count, 1.0), ratio(square, time, 1.0), step_class, tier,
             ratio(states, time[..., None]), residual, residual, scatter,
-            ratio(following, next_time[..., None]), np.minimum(ratio(next_time, time), 1),
+            ratio(following, next_time[..., None]), ratio(next_time, count),
         )  # fmt: skip
 
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from xdiff._arrays import interpolate
 from xdiff._bases import Basis
-from xdiff._families import NamedFamily
 from xdiff._methods.base import Method
 from xdiff._methods.design import design
 from xdiff._methods.settings import Kernel, Likelihood, Ridge
@@ -14,18 +13,16 @@ from xdiff._results.beyond import Expansion, extend
 from xdiff._results.model import in_threads, succeeded
 from xdiff._types import Array
 
-#: A 95% band spans the 85% band of the estimate that has no prior on noise and averaging. That
+#: A 95% band spans the 90% band of the estimate that has no prior on noise and averaging. That
 #: keeps its coverage near 90% when noise is just too faint to be found.
-_FREE_LEVEL = 1.44 / 1.96
+_FREE_LEVEL = 1.645 / 1.96
 
 
 class Curve:
     """One of ``sigma2`` and ``drift``, for any records of one method and basis."""
 
-    def __init__(
-        self, name: str, method: Method, basis: Basis, family: NamedFamily | None = None
-    ) -> None:
-        self.name, self.method, self.basis, self.family = name, method, basis, family
+    def __init__(self, name: str, method: Method, basis: Basis) -> None:
+        self.name, self.method, self.basis = name, method, basis
         self.positive = name.startswith("sigma2") and not isinstance(method, Ridge)
 
     @property
@@ -33,7 +30,7 @@ class Curve:
         """The expansion that holds the uncertainty: for `Likelihood`, a larger one than the estimate's."""
         if not isinstance(self.method, Likelihood) or self.name.endswith("posterior"):
             return self
-        return Curve(f"{self.name}_posterior", self.method, self.basis, self.family)
+        return Curve(f"{self.name}_posterior", self.method, self.basis)
 
     def terms(self, K: int) -> int:
         return K if isinstance(self.method, Kernel) else self.basis.dimension(K)
@@ -71,9 +68,6 @@ class Curve:
         if np.any(inside != x):
             fit = Expansion(records, rows_at, params, partial(self.covary, records))
             extend(fit, self.positive, x - inside, rows, value, doubt)
-        if self.family is not None:  # Its formula holds everywhere.
-            curve = self.name.removesuffix("_posterior")
-            value = self.family.evaluate(curve, x, records["family_params"])
         return rows, value, doubt
 
     def covary(self, records: Array, rows: Array) -> Array:

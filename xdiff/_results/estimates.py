@@ -8,7 +8,6 @@ import xarray as xr
 
 from xdiff._arrays import interpolate
 from xdiff._errors import Status
-from xdiff._families import FAMILIES
 from xdiff._methods.records import LONG_NAMES, RATE
 from xdiff._methods.settings import Kernel, Likelihood, Ridge
 from xdiff._paths.units import difference_attrs
@@ -28,7 +27,7 @@ _DESCRIBED = {
 
 
 def curve_of(model: Model, name: str) -> Curve:
-    return Curve(name, model.method, model.basis, FAMILIES.get(model.about.family or ""))
+    return Curve(name, model.method, model.basis)
 
 
 def shared_states(records: Array, count: int, given: bool) -> Array:

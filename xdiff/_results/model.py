@@ -50,9 +50,6 @@ class About:
     cadence: dict[str, Any] | None = None
     #: The count of states that ``x=`` asked for.
     points: int | None = None
-    #: The name of the family, "own" for a user's, and the names of its parameters.
-    family: str | None = None
-    parameters: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

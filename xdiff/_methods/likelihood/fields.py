@@ -28,9 +28,6 @@ _OTHERS = {
     "residual_quantiles": Field("quantiles of the standardised residuals", ("variable", "score")),
     "hypothesis_statistic": Field("statistic of each hypothesis", ("hypothesis",)),
     "hypothesis_pvalue": Field("p-value of each hypothesis", ("hypothesis",)),
-    "lowest_value": Field("lowest value of the data", units=STATE),
-    "family_params": Field("parameters of the family", ("parameter",), None),
-    "family_cov": Field("their covariance", ("parameter", "parameter_"), None),
     "cycle": Field("period of the strongest cycle in days, or minus that on an axis of numbers"),
     "unsteady_noise": Field("relative variance of sigma2 with that cycle, and with time", ("end",)),
 }
@@ -46,8 +43,8 @@ def _of_curve(name: str) -> dict[str, Field]:
         f"{name}_posterior_cov": Field(
             "covariance of its coefficients", (terms, f"{terms}_"), None
         ),
-        f"{name}_responses": Field(
-            "mean state, working response and its weight in each bin", ("moment", "bin"), None
+        f"{name}_residuals": Field(
+            "mean state, residual and its weight in each bin", ("moment", "bin"), None
         ),
     }
 

@@ -38,6 +38,7 @@ _WIDTHS = np.gradient(_FINE)
 #: A grid's cells are a mixture of the four kinds in fifths. Each cell keeps _OWN of its own prior.
 _FIFTHS = np.array([k for k in itertools.product(range(6), repeat=4) if sum(k) == 5])
 _OWN = 0.03
+_FAINT = (0.05, 0.25)
 
 
 def lag_one_of_means(decay: Array) -> Array:
@@ -85,7 +86,8 @@ def _trusted(moments: ResidualMoments) -> Array:
     found, phi = moments.autocorrelation, moments.memory
     rho = np.clip(phi - found[..., 1] * (1 - phi**2) / phi**2, phi / 2, 1 - 0.01 * (1 - phi))
     implied = np.moveaxis(autocorrelations(phi, -np.log1p((phi / rho - 1) / (1 - phi))), 0, -1)
-    nonlinear = np.minimum(np.abs(np.log((moments.variance + 1e-300) / (1 - phi**2))) + 0.02, 1)
+    nonlinear = np.abs(np.log((moments.variance + 1e-300) / (1 - phi**2)))
+    nonlinear = np.clip(nonlinear - 4 / np.sqrt(moments.n), 0.01, 1)  # Beyond what noise makes.
     kept = 1 / (1 + moments.pairs * L.LAGS * (nonlinear * implied[..., 2]) ** 2 / 4)
     trusted = implied + kept[..., None] * (found - implied)
     trusted[..., 1] = found[..., 1]
@@ -154,7 +156,13 @@ class Evidence:
 
     @classmethod
     def of(
-        cls, moments: ResidualMoments, blur: Array, noise: Switch, averaged: Switch, declared: Array
+        cls,
+        moments: ResidualMoments,
+        blur: Array,
+        even: Array,
+        noise: Switch,
+        averaged: Switch,
+        declared: Array,
     ) -> "Evidence":
         prior = np.where(declared[:, None], _DECLARED, _PRIOR)
         for switch, kinds in ((noise, _NOISY), (averaged, _MEANS)):
@@ -162,6 +170,9 @@ class Evidence:
         # Noise on means can look like noise on snapshots. It is taken for that unless means are known.
         reach = np.where((declared | (averaged is True))[:, None], np.inf, 0.0)
         shapes = _shapes(moments.memory, reach) * (prior > 0)[..., None]
+        shapes[..., _MEANS, :] *= (even | (reach[:, 0] > 0))[
+            ..., None, None
+        ]  # Means have one length.
         logs = np.where(shapes.any(-2), _log_likelihood(moments, blur), -np.inf)
         likelihood = np.exp((logs - logs.max(-1, keepdims=True)).clip(-600))
         return cls(
@@ -190,6 +201,11 @@ class Evidence:
         prior = np.einsum("fvm,vmk->fvk", weights, self._mixtures())
         joint = prior[..., None] * self.shapes * self.likelihood[..., None, :]
         joint /= joint.sum((-2, -1), keepdims=True)
+        # A faint chance of anything else is dropped, so that clean values are left exactly alone.
+        if (possible := self.prior[:, 0] > 0).any():
+            others = joint[..., 1:, :]
+            others *= np.where(possible, ramp(others.sum((-2, -1)), *_FAINT), 1)[..., None, None]
+            joint /= joint.sum((-2, -1), keepdims=True)
         kinds, flat = joint.sum(-1), self.likelihood * self.shapes.any(-2) * _WIDTHS
         mean, variance = _moments(joint.sum(-2), self.stretch)
         free_mean, free_variance = _moments(flat / flat.sum(-1, keepdims=True), self.stretch)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from xdiff._arrays import diagonal, ratio, sum_by, take
+from xdiff._arrays import diagonal, ratio, sum_by
 from xdiff._methods.likelihood.jumps import JumpLaw
 from xdiff._methods.likelihood.noise import Excess, lag_one_of_means, persistence
 from xdiff._methods.residual_moments import ResidualMoments
@@ -68,7 +68,6 @@ class Observed:
     #: (..., variable): the observed variance is factor × (that of the process) + offset.
     factor: Array
     offset: Array
-    #: (fit, variable): the offset holds where the process persists as it does on average.
     distortion: Distortion
     #: What the jumps add to the variance of an increment, and the least that weights assume.
     jumps: Array
@@ -91,9 +90,8 @@ class Observed:
         The doubt on the starting state lasts through the step as far as a change of that state
         would: its ``persistence`` 1 + ∂μ. So noise adds less in a well than on a barrier.
         """
-        usual = take(self.distortion, np.s_[:, None])
-        lasting = 1 + persistence.clip(0, 1.5) ** (1 + usual.lag)
-        lasting /= 1 + np.exp(-usual.decay * (1 + usual.lag))
+        lasting = 1 + persistence.clip(0, 1.5) ** (1 + np.minimum(self.distortion.lag[:, None], 2))
+        lasting /= (self.rows.share(self.rows.count)[..., None] * lasting).sum(1, keepdims=True)
         root = np.sqrt(self.factor)
         observed = process * root[..., None] * root[..., None, :]
         own = diagonal(observed)
@@ -109,7 +107,8 @@ class Observed:
         error = rows.mean - mean
         apart = error + self.jump_mean
         square = rows.scatter + (1 - weight[..., None]) * apart[..., None] * apart[..., None, :]
-        later = (rows.following - following) * rows.step[..., None] * (rows.followed > 0)[..., None]
+        pause = ratio(rows.time.sum(1), self.nobs)[:, None]
+        later = (rows.following - following) * (rows.followed * rows.step / pause)[..., None]
         return (1 - weight) * error + weight * later, square
 
 
@@ -154,7 +153,6 @@ def observe(
     dispersion, inflation = moments.dispersion(
         1 - jumps.weights[:, 1:].max(1, keepdims=True), inflation
     )
-    followed = 1 - instrument[:, None] * (1 - rows.followed)
     jumped = (rows.share(rows.count)[..., None] * set_aside * diagonal(squares) / variance).sum(1)
     leaning = (
         rows.share(rows.count)[..., None] * set_aside * rows.residual / np.sqrt(variance)
@@ -168,7 +166,7 @@ def observe(
         jumped[:, None] * variance,
         leaning[:, None] * np.sqrt(variance),
         _FLOOR * variance,
-        count * followed[..., None] / long_run[:, None],
+        count / long_run[:, None],
         count * (1 - set_aside) * (rows.step / rows.length)[..., None] / inflation[:, None],
         dispersion,
     )
@@ -220,6 +218,7 @@ def _by_step(rows: Rows, squares: Array, count: Array, distortion: Distortion) -
         own = ratio(seen - noise + rate * ratio(time, n), rate * (time + ratio(time, n)), 1.0).clip(
             0.02
         )
-        blended = 1 + chance[:, None] * (own - 1)
-        factors[..., i] = blended[fits, rows.step_class]
+        # Within a class, the variance is then taken to be the same for all.
+        alike = (own * ratio(time, n))[fits, rows.step_class] / exposure
+        factors[..., i] = 1 + chance[:, None] * (np.where(alike > 0, alike, 1) - 1)
     return factors

@@ -1,11 +1,10 @@
 """The fit of one variable without covariates, from a batch to its records."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from xdiff._arrays import choose, interpolate, take
+from xdiff._arrays import choose, interpolate, ramp, ratio, take
 from xdiff._errors import Status
 from xdiff._methods.base import Request
 from xdiff._methods.design import design
@@ -13,7 +12,7 @@ from xdiff._methods.diagnose import is_short
 from xdiff._methods.likelihood.averaging import Posterior
 from xdiff._methods.likelihood.axes import Axis, axis_of
 from xdiff._methods.likelihood.balance import Balance, balance_weight
-from xdiff._methods.likelihood.batch import Batch, describe_responses, describe_states
+from xdiff._methods.likelihood.batch import Batch, describe_residuals, describe_states
 from xdiff._methods.likelihood.curves import Curves, NodePosterior, average_links
 from xdiff._methods.likelihood.express import express
 from xdiff._methods.likelihood.hypotheses import tests_of
@@ -25,6 +24,8 @@ from xdiff._types import Array
 
 #: A decay in a step beyond which the moments are far from linear in the curves.
 _COARSE = 0.15
+#: Between these numbers of standard errors, a loss of variance goes from chance to a fault.
+_BEYOND_CHANCE = (1.5, 3.5)
 
 
 def is_memoryless(batch: Batch) -> Array:
@@ -118,8 +119,7 @@ def fit_plain(
     if linear.any() and exact:
         working = choose(linear, working_at(replace(problem, exact=False), s, b), working)
     records["llf"] = working.log_likelihood(batch.rows, batch.jumps, size)
-    curves = partial(interpolate, nodes=problem.layout.nodes, values=np.array([s, b]))
-    describe_responses(records, batch, working, batch.observed.rows.inputs[..., 0], curves)
+    describe_residuals(records, batch, working, batch.observed.rows.inputs[..., 0])
     return misfit.T
 
 
@@ -148,10 +148,31 @@ def _solve(batch: Batch, problem: PlainProblem, start: Posterior) -> list:
     orders = [np.where(of_drift, order, -1), np.where(of_drift, -1, order)]
     tests = tests_of(batch.pilot.frame.inputs, [system] * 2, [fitted.sites] * 2, orders)
     working = working_at(problem, *np.split(posterior.mean, 2, 1))
+    _conserve_variance(posterior, problem, working)
     misfit = np.transpose(working.misfit(batch.rows, posterior.edf.sum(1)))
     converged &= np.isfinite(posterior.covariance).all((1, 2))
     misfit[~converged] = np.inf, 0
     return [posterior, np.stack(tests, 1), misfit]
+
+
+def _conserve_variance(posterior: NodePosterior, problem: PlainProblem, working: Working) -> None:
+    """Move σ², along its own uncertainty, until the increments have the variance that they show.
+
+    The likelihood weighs errors by 1 / σ⁴. Where volatility comes in spells, the prior flattens the
+    curve at the states that only a spell reaches, and their variance would be lost.
+    """
+    assert isinstance(problem.equation, Curves)
+    count, mass = problem.observed.variance_count[..., 0], problem.equation.axis.mass
+    count = count * ratio(problem.nobs, count.sum(1))[:, None]
+    variance, nodes = working.covariance[..., 0, 0], mass.shape[1]
+    lost = (count * (working.square[..., 0, 0] - variance)).sum(1)
+    lost *= ramp(np.abs(lost) / np.sqrt(2 * (count * variance**2).sum(1)), *_BEYOND_CHANCE)
+    s, along = (
+        posterior.mean[:, :nodes],
+        (posterior.covariance[:, :nodes, :nodes] @ mass[..., None])[..., 0],
+    )
+    change = lost / (count * variance).sum(1) * ratio((mass * s).sum(1), (mass * along).sum(1))
+    s += np.maximum(change[:, None] * along, -s / 2)
 
 
 def finish_curves(
