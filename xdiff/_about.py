@@ -1,9 +1,10 @@
 """What a fit keeps of its input: the labels of its cells, and plain facts about the data and the call."""
 
 from collections.abc import Hashable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from xdiff._methods.base import Solver
@@ -12,7 +13,7 @@ from xdiff._paths.covariates import Covariate
 from xdiff._paths.future import cadence_of
 from xdiff._paths.labels import is_plain, plain
 from xdiff._paths.timing import Timing
-from xdiff._results.model import About
+from xdiff._results.model import About, untaken
 from xdiff._version import VERSION
 
 #: Names that results use. A coordinate of the data with such a name gets the suffix "_input".
@@ -21,6 +22,11 @@ _RESERVED = {
     "K_hat", "penalty", "edf", "nobs", "constrained", "capped", "bandwidth", "K", "contrast",
     "criterion", "bound", "param", "test", "statistic", "pvalue", "passed", "rate", "term",
     "condition", "point",
+}  # fmt: skip
+#: Names that share a result with the axes of components and covariates, which take an underscore.
+_RESERVED_FROM_AXES = {
+    "sigma2", "drift", "stderr", "lower", "upper", "count", "jump_variance", "status", "quantile",
+    "K_hat", "penalty", "edf", "nobs", "bound", "variable", "jacobian", "restoring_rate", "period",
 }  # fmt: skip
 
 
@@ -59,7 +65,9 @@ def about_of(
     solver: Solver,
     timing: Timing,
     dims: tuple[Hashable, ...],
+    coords: xr.Coordinates,
     covariates: tuple[Covariate, ...],
+    drivers: dict[str, Any],
     by: Any,
 ) -> About:
     from xdiff._moments.blocks import context_of
@@ -67,7 +75,11 @@ def about_of(
 
     source, request = paths.source, solver.request
     first, names = paths.variables[0], ", ".join(variable.name for variable in paths.variables)
-    taken = {*source.dims, *source.coords, *dims}
+    taken = {*source.dims, *source.coords, *dims, *drivers}
+    taken |= {variable.name for variable in paths.variables if paths.several}
+    component_dims, covariates = _dimensions(paths, covariates, {*dims, *coords}, taken)
+    if paths.several:
+        taken -= {paths.state.variable_dim}
     dt, gap = (
         None if value is None else timing.length(value, key)
         for key, value in (("dt", timing.dt), ("max_gap", timing.max_gap))
@@ -86,7 +98,10 @@ def about_of(
                 ],
             )
         ),
-        state_dim=next(dim for dim in ("x", "state", "fitted_state") if dim not in taken),
+        state_dim=next(
+            (dim for dim in ("x", "state") if dim not in {*taken, *(c.name for c in covariates)}),
+            untaken("fitted_state", taken),
+        ),
         nominal_dt=axis_step(context_of(paths)[0], timing),
         candidates=solver.candidates,
         interval=request.interval
@@ -108,14 +123,44 @@ def about_of(
                 "long_name": each.long_name,
                 "units": each.units,
                 "label": _plain(each.label),
+                "dim": dim,
             }
-            for each in paths.variables
+            for each, dim in zip(paths.variables, component_dims, strict=True)
         ],
         variable_dim=None if paths.state.variable_dim is None else str(paths.state.variable_dim),
         covariates=[asdict(covariate) for covariate in covariates],
         shifts=[covariate.shift_of_means(paths) for covariate in covariates],
         structure=solver.structure and asdict(solver.structure),
         cadence=asdict(cadence_of(paths)),
+        taken=sorted(map(str, taken)),
+        spans={
+            name: [float(np.nanmin(values)), float(np.nanmax(values))]
+            for name, values in drivers.items()
+            if isinstance(values, np.ndarray)
+        },
+    )
+
+
+def _dimensions(
+    paths: Paths, covariates: tuple[Covariate, ...], labels: set[Hashable], taken: set[Hashable]
+) -> tuple[list[str], tuple[Covariate, ...]]:
+    """The dimension of each component, and the covariates, each under the name of its dimension.
+
+    Components, drivers and time bring their names from the input, and yield only to the ``labels``
+    of the fits and to the names of results. A cycle's name is new, so it yields to all ``taken``.
+    """
+    used = {*labels, *_RESERVED_FROM_AXES}
+
+    def claim(name: str, others: set[Hashable]) -> str:
+        used.add(name := untaken(name, used | others))
+        return name
+
+    components = [claim(each.name, set()) if paths.several else "" for each in paths.variables]
+    return components, tuple(
+        replace(each, name=claim(each.name, taken if each.kind == "cycle" else set()))
+        if each.kind != "memory"
+        else each
+        for each in covariates
     )
 
 

@@ -239,7 +239,10 @@ def fit_for(
         coords,
         method,
         functions,
-        replace(about_of(paths, solver, timing, dims, covariates, given.get("by")), points=points),
+        replace(
+            about_of(paths, solver, timing, dims, coords, covariates, drivers, given.get("by")),
+            points=points,
+        ),
         x,
     )
     if not lazy and (found := findings(model, (curve,) if curve else method.curves)):

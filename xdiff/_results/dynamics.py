@@ -95,7 +95,7 @@ def coefficients(model: Model, records: Array, x: Array) -> tuple[Array, Array]:
 
 
 @cache
-def _normals(size: int) -> Array:
+def normals(size: int) -> Array:
     """(size, 1 + DRAWS): zeros, then opposite pairs, with the identity as their covariance if
     there are enough of them."""
     half = np.random.default_rng(0).standard_normal((size, DRAWS // 2))
@@ -115,7 +115,7 @@ def draws(model: Model, records: Array, x: Array, names: tuple[str, ...]) -> lis
     for curve in (curve_of(model, name) for name in names):
         found[curve.posterior.name] = curve.posterior.rows(records, x)[0], curve.rows(records, x)[1]
     terms = {name: rows.shape[-1] for name, (rows, _) in found.items()}
-    errors = square_root(joint_covariance(records, terms))[0] @ _normals(sum(terms.values()))
+    errors = square_root(joint_covariance(records, terms))[0] @ normals(sum(terms.values()))
     curves = []
     for name, (rows, value) in found.items():
         own, errors = np.split(errors, [terms[name]], axis=1)

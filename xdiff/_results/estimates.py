@@ -1,4 +1,4 @@
-"""The estimates as labelled arrays: on the states of the report, or on any others."""
+"""The two curves of one variable as labelled arrays, on the states of the report."""
 
 from functools import partial
 from typing import Any
@@ -16,9 +16,9 @@ from xdiff._results.model import Model, in_threads, succeeded
 from xdiff._types import Array
 
 QUANTILES = np.arange(1, 100) / 100
-_Z95 = 1.959963984540054
+Z95 = 1.959963984540054
 _COLUMNS = ("value", "stderr", "lower", "upper", "count", "jump_variance", "state")
-_DESCRIBED = {
+DESCRIBED = {
     "stderr": "standard error",
     "lower": "lower 95% pointwise bound",
     "upper": "upper 95% pointwise bound",
@@ -94,7 +94,7 @@ def _table(curve: Curve, x: Array | None, grid: bool, records: Array) -> Array:
         inside = within(own_range(flat[part], grid), states)
         # Points outside a fit's range are NaN whatever they hold, so they need no extrapolating.
         value, stderr = curve.evaluate(flat[part], np.where(inside, states, np.nan), errors=True)
-        table[:4, part] = value, stderr, *curve.band(flat[part], value, stderr, _Z95)
+        table[:4, part] = value, stderr, *curve.band(flat[part], value, stderr, Z95)
         table[4, part] = _counts(flat[part], states)
         table[5, part] = jump_variance(flat[part], states) + 0 * value
         table[6:, part] = states
@@ -152,7 +152,7 @@ def typical_dt(model: Model) -> float:
 
 
 def estimate(model: Model, name: str) -> xr.DataArray:
-    records, method, about = model.records, model.method, model.about
+    records = model.records
     tabulate = partial(_table, curve_of(model, name), model.x, bool(model.dims))
     if model.lazy:
         size = len(QUANTILES if model.x is None else model.x)
@@ -165,7 +165,7 @@ def estimate(model: Model, name: str) -> xr.DataArray:
         table = tabulate(records)
     dim, coords = report_axis(model, table[-1])
     units = difference_attrs(model.units(*RATE[name]))
-    for column, long_name in _DESCRIBED.items():
+    for column, long_name in DESCRIBED.items():
         if column != "jump_variance" or name == "sigma2":
             coords[column] = model.variable(
                 table[_COLUMNS.index(column)], dim, long_name=long_name, **units
@@ -174,16 +174,22 @@ def estimate(model: Model, name: str) -> xr.DataArray:
         table[4].astype(np.int64), dim, long_name="increments near the state"
     )
 
-    attrs: dict[str, Any] = {
-        "long_name": f"{LONG_NAMES[name]} of {about.long_name}",
-        **units,
-    }
-    facts = {key: f"{name}_{key}" for key in ("K_hat", "penalty", "edf")} | {"nobs": "nobs"}
+    attrs, more = facts(model, name)
+    return model.array(model.variable(table[0], dim, **attrs), name, **coords, **more)
+
+
+def facts(model: Model, name: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """An estimate's attributes, and the coordinates that stand for some of them on a grid."""
+    records, method, about = model.records, model.method, model.about
+    attrs: dict[str, Any] = {"long_name": f"{LONG_NAMES[name]} of {about.long_name}"}
+    attrs, coords = attrs | model.layout(name)[1], {}
+    keys = ("edf",) if model.several else ("K_hat", "penalty", "edf")
+    fields = {key: f"{name}_{key}" for key in keys} | {"nobs": "nobs"}
     if isinstance(method, Ridge):
-        facts |= {"constrained": "constrained", "capped": "capped"}
+        fields |= {"constrained": "constrained", "capped": "capped"}
     if isinstance(method, Kernel):
-        facts |= {"bandwidth": "bandwidth"}
-    for key, field in facts.items():
+        fields |= {"bandwidth": "bandwidth"}
+    for key, field in fields.items():
         if model.dims:
             coords[key] = model.variable(records[field].copy())
         else:
@@ -192,50 +198,9 @@ def estimate(model: Model, name: str) -> xr.DataArray:
         coords["status"] = status_variable(model)
     attrs |= {
         "method": method.name,
-        "basis": "none" if isinstance(method, Kernel) else model.basis.name,
+        "basis": "none" if isinstance(method, Kernel) or model.several else model.basis.name,
     }
     attrs |= {"dt": typical_dt(model), "time_unit": about.time_unit, "history": about.history}
     if isinstance(method, Likelihood) and not model.lazy:
         attrs["corrections"] = " ".join(corrections(records)) or "none"
-    return model.array(model.variable(table[0], dim, **attrs), name, **coords)
-
-
-def predict(model: Model, x: Any, extrapolate: bool) -> xr.Dataset:
-    if not isinstance(x, xr.DataArray):
-        values = np.asarray(x, dtype=float)
-        name = model.about.state_dim
-        dims = [name] if values.ndim == 1 else [f"dim_{axis}" for axis in range(values.ndim)]
-        x = xr.DataArray(values, {name: (dims, values, model.state_attrs())}, dims)
-    index = model.array(model.variable(np.arange(model.records.size)))
-    index, x = xr.align(index, x, join="inner", copy=False)
-    if index.size == 0 or (x.size == 0 and x.ndim > 1):
-        raise ValueError(
-            f"x has no labels in common with the fit along {list(model.dims)}. Check its "
-            "coordinates."
-        )
-    others = [dim for dim in x.dims if dim not in model.dims]
-    sizes = {dim: index.sizes[dim] if set(model.dims) & set(x.dims) else 1 for dim in model.dims}
-    states = np.asarray(
-        x.variable.set_dims({**sizes, **{d: x.sizes[d] for d in others}}).values, float
-    )
-    shape = index.shape + states.shape[index.ndim :]
-    states = states.reshape(int(np.prod(list(sizes.values()))), -1)
-    records = (
-        model.flat
-        if index.size == model.records.size and np.all(np.diff(index.values.ravel()) > 0)
-        else model.flat[index.values.ravel()]
-    )
-    if not extrapolate:
-        states = np.where(within(records["interval"], states), states, np.nan)
-    order = [*(d for d in model.dims if d not in x.dims), *x.dims]
-    variables = {
-        name: xr.Variable(
-            (*model.dims, *others),
-            curve_of(model, name).evaluate(records, states)[0].reshape(shape),
-            {"long_name": LONG_NAMES[name], **difference_attrs(model.units(*RATE[name]))},
-        ).transpose(*order)
-        for name in model.method.curves
-    }
-    # An estimate's own coordinates come along when its x is passed in, and are not wanted here.
-    labels = x.drop_vars([*_COLUMNS[1:-1], *model.method.curves], errors="ignore").coords
-    return xr.Dataset(variables, index.coords.merge(labels).coords)
+    return attrs, coords

@@ -79,7 +79,7 @@ def findings(model: Model, curves: tuple[str, ...]) -> list[str]:
             found.append(
                 (cells, message.format(np.median(flat["statistic"][cells, TESTS.index(test)])))
             )
-    if isinstance(method, Likelihood) and model.about.chosen_K:
+    if isinstance(method, Likelihood) and model.about.chosen_K and not model.several:
         for name in curves:
             message = (
                 f"No size of the {model.basis.name} basis can hold the fit of {name}, so the "

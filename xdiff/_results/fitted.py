@@ -5,9 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from xdiff._methods.likelihood.equation import Equation
+from xdiff._methods.likelihood.mixture import Mixture
 from xdiff._moments.frame import Frame
 from xdiff._results.model import Model
 from xdiff._types import Array
+
+#: How far inside the record time is held, in usual steps.
+_INSIDE = 0.01
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,8 @@ class Fitted:
     step: Array
     #: (fit, input): what takes a stamp's number to the instant that its value stands for.
     shift: Array
+    #: Standard inputs that stand for the data's, (fit, sample, input).
+    sample: Array
 
     @classmethod
     def of(cls, model: Model, records: Array) -> "Fitted":
@@ -41,7 +47,28 @@ class Fitted:
             [records[f"{block}_terms_cov"] for block in blocks],
             records["frame_step"],
             means * np.append(model.about.shifts, 0.0)[list(inputs.owners)],
+            records["sample"],
         )
+
+    @property
+    def state_scale(self) -> Array:
+        """The unit of each standard state, (fit, variable)."""
+        return self.frame.scale[:, : self.frame.inputs.variables]
+
+    def raw_states(self, v: Array) -> Array:
+        """The states (fit, point, variable) in the user's units, at standard inputs."""
+        d = self.frame.inputs.variables
+        states = v[..., :d] + self.frame.mean(v)
+        return self.frame.centre[:, None, :d] + self.state_scale[:, None] * states
+
+    def mixture(self, raw: Array, given: Array) -> Mixture:
+        """The equation at raw inputs (fit, point, input) of an instant, of which some are given."""
+        frame = self.frame
+        u = (raw - self.shift[:, None] - frame.centre[:, None]) / frame.scale[:, None]
+        # Time is held just inside its ends, where the moving mean still has its rate.
+        end = np.where(np.equal(frame.inputs.kinds, "time"), 1 - _INSIDE * frame.pace, np.inf)
+        u = u.clip(-end[:, None], end[:, None])
+        return Mixture.of(self.equation, frame, self.sample, u, given)
 
     def coefficients(self, v: Array, theta: list[Array] | None = None) -> tuple[Array, Array]:
         """b and σσᵀ in the user's units, at standard inputs (fit, point, input)."""

@@ -1,9 +1,10 @@
 """A fit: its records, and what is needed to read and label them."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,18 @@ from xdiff._errors import Status
 from xdiff._methods.base import Method
 from xdiff._methods.structure import Structure
 from xdiff._paths.covariates import Covariate
-from xdiff._paths.units import compose
+from xdiff._paths.units import compose, difference_attrs
 from xdiff._types import Array
+
+#: The units of each quantity: the power of the variable along each of its axes, and that of time.
+_POWERS: dict[str, tuple[tuple[int, ...], int]] = {
+    "drift": ((1,), -1),
+    "sigma2": ((1, 1), -1),
+    "jacobian": ((1, -1), -1),
+    "noise_std": ((1,), 0),
+    "restoring_rate": ((), -1),
+    "period": ((), 1),
+}
 
 
 @dataclass(frozen=True)
@@ -50,6 +61,9 @@ class About:
     cadence: dict[str, Any] | None = None
     #: The count of states that ``x=`` asked for.
     points: int | None = None
+    #: The names that the input has taken, and the range of each driver that was in memory.
+    taken: list[str] = field(default_factory=list)
+    spans: dict[str, list[float]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -78,6 +92,61 @@ class Model:
         return len(self.about.variables) > 1
 
     @property
+    def period(self) -> float | None:
+        """The period of a state that is an angle."""
+        return self.structure and self.structure.period
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(each["name"] for each in self.about.variables) or (self.about.name,)
+
+    @cached_property
+    def input_covariates(self) -> dict[int, Covariate]:
+        """The covariates that have a dimension, by the index of their input."""
+        owners = () if self.structure is None else self.structure.inputs.owners
+        pairs = ((j, self.covariates[k]) for j, k in enumerate(owners) if k >= 0)
+        return {j: covariate for j, covariate in pairs if covariate.kind != "memory"}
+
+    def free(self, name: str, new: bool = True) -> str:
+        """A name for a dimension, with an underscore if results, or for a new one the input, have it."""
+        taken = {*self.dims, *self.coords, *(self.about.taken if new else ())}
+        return untaken(name, taken)
+
+    @property
+    def state_dims(self) -> tuple[str, ...]:
+        """The dimension of each component of the state."""
+        if not self.several:
+            return (self.about.state_dim,)
+        return tuple(each["dim"] for each in self.about.variables)
+
+    @property
+    def variable_dims(self) -> tuple[str, str]:
+        """The dimensions of the rows and the columns of a matrix."""
+        return self.free("variable", new=False), self.free("variable_2")
+
+    def layout(self, name: str) -> tuple[tuple[str, ...], dict[str, str], dict[str, Any]]:
+        """A quantity's dimensions over the components, its units as attributes, and coordinates.
+
+        Where the entries differ in their units, those are the coordinate ``{name}_units``.
+        """
+        powers, time = _POWERS[name]
+        if not self.several:
+            return (), difference_attrs(self.units(sum(powers), time)), {}
+        if not powers:
+            mode = self.free("eigenmode")
+            return (mode,), {"units": self.units(0, time)}, {mode: np.arange(len(self.names))}
+        dims, own = self.variable_dims[: len(powers)], [v["units"] for v in self.about.variables]
+        coords: dict[str, Any] = {dim: list(self.names) for dim in dims}
+        units = [
+            compose(states, powers, self.about.time_unit, time)
+            for states in product(own, repeat=len(powers))
+        ]
+        if len(set(units)) == 1:
+            return dims, difference_attrs(units[0]), coords
+        table = np.reshape(units, [len(own)] * len(dims))
+        return dims, {}, coords | {f"{name}_units": xr.Variable(dims, table)}
+
+    @property
     def lazy(self) -> bool:
         return not isinstance(self.records, np.ndarray)
 
@@ -96,9 +165,9 @@ class Model:
     def units(self, state: int, time: int) -> str:
         return compose(self.about.units, state, self.about.time_unit, time)
 
-    def state_attrs(self) -> dict[str, str]:
-        attrs = {"long_name": self.about.long_name}
-        return attrs | {"units": self.about.units} if self.about.units else attrs
+    def state_attrs(self, j: int = 0) -> dict[str, str]:
+        own = self.about.variables[j] if self.several else vars(self.about)
+        return {"long_name": own["long_name"]} | ({"units": own["units"]} if own["units"] else {})
 
     def variable(self, values: Any, *dims: Hashable, **attrs: Any) -> xr.Variable:
         """From values with a leading axis for each dimension of the fit, or one for all."""
@@ -108,12 +177,14 @@ class Model:
             )
         return xr.Variable((*self.dims, *dims), values, attrs)
 
-    def array(self, variable: xr.Variable, name: str | None = None, **coords: Any) -> xr.DataArray:
+    def array(
+        self, variable: xr.Variable, name: str | None = None, /, **coords: Any
+    ) -> xr.DataArray:
         return xr.DataArray(
             variable, self.coords.assign(coords) if len(self.coords) else coords, name=name
         )
 
-    def dataset(self, variables: dict[str, Any], **coords: Any) -> xr.Dataset:
+    def dataset(self, variables: dict[str, Any], /, **coords: Any) -> xr.Dataset:
         return xr.Dataset(variables, self.coords.assign(coords))
 
     def scalar_or_array(self, values: Array, name: str, **attrs: Any) -> Any:
@@ -127,6 +198,10 @@ class Model:
     def require(self, *curves: str, purpose: str) -> None:
         if missing := [curve for curve in curves if curve not in self.method.curves]:
             raise ValueError(not_estimated(self.method, missing[0], purpose))
+
+
+def untaken(name: str, taken: Collection[Hashable]) -> str:
+    return untaken(f"{name}_", taken) if name in taken else name
 
 
 def not_estimated(method: Method, curve: str, purpose: str) -> str:

@@ -12,7 +12,7 @@ import xarray as xr
 
 from xdiff._paths.timing import Duration
 from xdiff._paths.units import difference_attrs
-from xdiff._results import estimates, files, implied, tables, wells
+from xdiff._results import files, implied, prediction, report, tables, wells
 from xdiff._results.model import Model, not_estimated, succeeded
 from xdiff._types import Seed
 
@@ -54,37 +54,70 @@ class DiffusionResults:
         if name not in self._held.method.curves:
             raise NotEstimatedError(not_estimated(self._held.method, name, f"results.{name}"))
         if name not in self._estimates:
-            self._estimates[name] = estimates.estimate(self._held, name)
+            self._estimates[name] = report.estimate(self._held, name)
         return self._estimates[name]
 
     def _all_estimates(self) -> dict[str, xr.DataArray]:
         # Made afresh, since a user may have changed the ones that were handed out.
-        return {name: estimates.estimate(self._model, name) for name in self._model.method.curves}
+        return {name: report.estimate(self._model, name) for name in self._model.method.curves}
 
     @property
     def sigma2(self) -> xr.DataArray:
-        """σ² over ``x``, with ``stderr``, ``lower``, ``upper``, ``count`` and ``jump_variance``."""
+        """σ² over ``x``, with ``stderr``, ``lower``, ``upper``, ``count`` and ``jump_variance``.
+
+        Each covariate but memory adds a dimension. For several variables it is the matrix σσᵀ over
+        ``variable`` and ``variable_2``, and each component is a dimension.
+        """
         return self._estimate("sigma2")
 
     @property
     def drift(self) -> xr.DataArray:
-        """b over ``x``, with ``stderr``, ``lower``, ``upper`` and ``count``."""
+        """b over ``x``, with ``stderr``, ``lower``, ``upper`` and ``count``; see `sigma2`."""
         return self._estimate("drift")
 
-    def predict(self, x: Any, extrapolate: bool = False) -> xr.Dataset:
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names of the variables, in the order of ``variable``."""
+        return self._held.names
+
+    def predict(
+        self,
+        x: Any,
+        extrapolate: bool = False,
+        *,
+        at: Mapping[Hashable, Any] | None = None,
+        bands: bool = False,
+    ) -> xr.Dataset:
         """``sigma2`` and ``drift``, those that the method estimates, at any states.
 
         Parameters
         ----------
         x
             A number, an array or a DataArray of any shape. Dimensions that a DataArray shares
-            with a grid are matched cell by cell.
+            with a grid are matched cell by cell. For several variables, a Dataset or a mapping
+            with one of those for each.
         extrapolate
             By default the result is NaN outside the interval. If true, `Likelihood` follows its
             last slope and levels off, `Kernel` holds its end values, and the papers' methods give
             their basis' value, which is zero outside a compact interval.
+        at
+            Values of covariates, which broadcast against ``x``. Dates under ``"time"`` set every
+            covariate of the clock. One that is left out is averaged over the data given the rest.
+        bands
+            Add ``sigma2_stderr``, ``sigma2_lower`` and ``sigma2_upper``, and the same for ``drift``.
         """
-        return estimates.predict(self._model, x, extrapolate)
+        return prediction.predict(self._model, x, extrapolate, at, bands)
+
+    def linearize(self, at: Mapping[Hashable, Any] | None = None) -> xr.Dataset:
+        """The linear model at each value of the covariates, or at those of ``at``, with 95% bands.
+
+        ``jacobian`` and ``sigma2`` are means over the states that the data visit there.
+        ``restoring_rate`` is positive when stable. For several variables it lies over
+        ``eigenmode``, slowest first, as does ``period``, which is infinite if a mode does not turn.
+        """
+        from xdiff._results.linearization import linearize
+
+        return linearize(self._model, at)
 
     def conf_int(self, alpha: float = 0.05, simultaneous: bool = False) -> xr.Dataset:
         """Bands over (``x``, ``bound``), at level 1 − alpha at each state or at all at once."""

@@ -11,24 +11,21 @@ from xdiff._methods.likelihood.averaging import Posterior, System, average
 from xdiff._methods.likelihood.axes import axis_of, periodic_axis
 from xdiff._methods.likelihood.batch import Batch, describe_residuals, describe_states
 from xdiff._methods.likelihood.curves import NodePosterior
-from xdiff._methods.likelihood.equation import Equation, log_variance
+from xdiff._methods.likelihood.equation import Equation
 from xdiff._methods.likelihood.general import GeneralProblem, Regression, choose_links
 from xdiff._methods.likelihood.hypotheses import tests_of
 from xdiff._methods.likelihood.linear import with_memory
+from xdiff._methods.likelihood.mixture import Mixture
 from xdiff._methods.likelihood.newton import finite, maximise
 from xdiff._methods.likelihood.plain_fit import finish_curves, state_axis
 from xdiff._methods.likelihood.terms import Catalogue
 from xdiff._methods.records import NODES
 from xdiff._moments.frame import mean_owners
-from xdiff._moments.inputs import Inputs
 from xdiff._types import Array
 
 #: A substep spans at most this much decay, or this share of a cycle. A linear drift is exact, and
 #: bears more. Past the most substeps, rows lose weight instead.
 _DECAY, _LINEAR_DECAY, _TURN, _MOST_SUBSTEPS = 0.35, 0.7, 0.045, 6
-#: A covariate that is left out is averaged over the data within about this many standard
-#: deviations of the state, and over the nearest few where there are none.
-_BANDWIDTH, _NEAREST = 0.3, 8
 
 
 def substeps_for(batch: Batch) -> Array:
@@ -244,36 +241,19 @@ def _raw_states(batch: Batch, v: Array, ranges: Array) -> Array:
     return (x - start) % 1 + start
 
 
-def neighbours(x: Array, sample: Array, inputs: Inputs) -> Array:
-    """The weight (fit, point, sample) of each sampled state given states x, both (fit, ·, variable)."""
-    apart = x[:, :, None] - sample[:, None]
-    if inputs.period is not None:
-        apart = 2 * np.sin(np.pi * apart)
-    squares = (apart**2).sum(-1)
-    nearest = np.partition(squares, _NEAREST, axis=-1)[..., [_NEAREST]]
-    weights = np.exp(-squares / (2 * np.maximum(nearest, _BANDWIDTH**2 * inputs.variables)))
-    return weights / weights.sum(-1, keepdims=True)
-
-
 def _given_state(records: Array, batch: Batch, equation: Equation, nodes: Array) -> NodePosterior:
     """The posterior of σ² and b at the nodes, each averaged over the covariates given the state."""
-    frame, v = batch.pilot.frame, records["sample"].copy()
-    mean, rate = frame.mean(v)[..., 0], frame.mean_rate(v)[..., 0]
-    weights = neighbours(
-        nodes[..., None], _raw_states(batch, v, records["state_range"]), frame.inputs
-    )
-    theta = [records[f"{block}_terms"].mT for block in ("variance", "drift")]
+    frame = batch.pilot.frame
+    given = np.arange(len(frame.inputs)) == 0
     values, gradients = [[], []], [[], []]
-    for k in range(nodes.shape[1]):
-        v[..., 0] = nodes[:, [k]] - mean
-        functions, weight = equation.functions(v), weights[:, k]
-        design = equation.design("variance", functions)
-        logged, slope = log_variance((design @ theta[0])[..., 0], equation.link)
-        s = weight * equation.level * np.exp(logged)
-        values[0].append(s.sum(1))
-        gradients[0].append((s * slope)[:, None] @ design)
-        gradients[1].append((weight * equation.unit)[:, None] @ equation.design("drift", functions))
-        values[1].append((gradients[1][-1] @ theta[1])[:, 0, 0] + (weight * rate).sum(1))
+    for node in nodes.T:  # One at a time, since each holds a design for the whole sample.
+        mixture = Mixture.of(equation, frame, records["sample"], node[:, None, None] * given, given)
+        s, slope = mixture.variances(records["variance_terms"])
+        b, design = mixture.drift(records["drift_terms"])
+        values[0].append(mixture.mean(s)[:, 0, 0])
+        values[1].append(b[:, 0, 0])
+        gradients[0].append(mixture.design("variance", slope)[:, 0])
+        gradients[1].append(design[:, 0] * equation.unit[:, None])
     count = nodes.shape[1]
     covariance = np.zeros((len(nodes), 2 * count, 2 * count))
     for k, block in enumerate(("variance", "drift")):
