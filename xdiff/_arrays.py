@@ -46,8 +46,8 @@ def ramp(value: Any, start: Any, end: Any) -> Array:
 
 def ratio(above: Any, below: Any, otherwise: float = 0.0) -> Array:
     """above / below, and ``otherwise`` where below is zero."""
-    out = np.full(np.broadcast_shapes(np.shape(above), np.shape(below)), otherwise)
-    return np.divide(above, below, out=out, where=np.not_equal(below, 0))
+    zero = np.equal(below, 0)
+    return np.where(zero, otherwise, above / (below + zero))
 
 
 def sum_by(index: Array, values: Array, size: int) -> Array:

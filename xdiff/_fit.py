@@ -196,6 +196,7 @@ def fit_for(
         tuple(variable.declared_mean for variable in paths.variables),
         paths.size,
         paths.size // paths.values.shape[-1],
+        math.prod(paths.cell_shape),
         groups,
         inputs,
         turn_of(paths.variables[0].units) if angular else None,

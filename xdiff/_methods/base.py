@@ -39,6 +39,8 @@ class Request:
     #: Per series: all values, and the paths among which they are shared.
     size: int
     paths: int
+    #: The series, and the groups of each.
+    cells: int = 1
     groups: int = 1
     inputs: Inputs = field(default_factory=Inputs)
     #: The length of a turn, if the units are those of an angle and no period is given.

@@ -1,12 +1,20 @@
 """Free curves of one variable: their equation, and the average over the links of σ²."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import special
 
 from xdiff._arrays import map_arrays
-from xdiff._methods.likelihood.averaging import Posterior, System, Terms, average, free_terms
+from xdiff._methods.likelihood.averaging import (
+    Posterior,
+    Priors,
+    System,
+    Terms,
+    average,
+    free_terms,
+)
 from xdiff._methods.likelihood.axes import Axis
 from xdiff._methods.likelihood.newton import finite
 from xdiff._methods.likelihood.plain import PlainProblem
@@ -32,7 +40,10 @@ class Curves:
     axis: Axis
     level: Array
     unit: Array
-    terms: list[Terms]
+    #: The terms of σ² and of b with all their priors, and the free coefficients.
+    catalogue: list[Terms]
+    #: How many stacks of priors serve to find the curve at which the likelihood is linearised.
+    stacks: int | None = None
 
     @classmethod
     def on(cls, axis: Axis, level: Array, unit: Array) -> "Curves":
@@ -43,9 +54,15 @@ class Curves:
             axis, level, unit, [*terms, free_terms(np.array([0, size, size + 1]), len(level))]
         )
 
-    def polynomials(self) -> "Curves":
-        """The same equation with only the polynomial priors."""
-        return replace(self, terms=[replace(t, catalogue=t.catalogue[:1]) for t in self.terms])
+    @cached_property
+    def terms(self) -> list[Terms]:
+        """The polynomials and one smooth prior of each rank: enough to come near the posterior."""
+        found = []
+        for terms in self.catalogue:
+            polynomials, *smooth = terms.catalogue[: self.stacks]
+            roughest = [Priors(p.features[:, -1:], p.chance.sum(1, keepdims=True)) for p in smooth]
+            found.append(replace(terms, catalogue=[polynomials, *roughest]))
+        return found
 
     @property
     def split(self) -> int:
@@ -126,7 +143,7 @@ def average_links(problem: PlainProblem, fitted: Posterior) -> tuple[NodePosteri
     systems, _ = finite(systems)
 
     shape = System(systems[0].H[:, 0, 1:split, 1:split], systems[0].h[:, 0, 1:split])
-    variance, *others = equation.terms
+    variance, *others = equation.catalogue
     variance = replace(variance, catalogue=[*variance.catalogue, local_priors(axis, shape)])
     fitted = average(systems[0], others, fitted, final=True)
     parts, evidences = [], []

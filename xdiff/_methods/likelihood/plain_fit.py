@@ -131,7 +131,7 @@ def _by_polynomials(problem: PlainProblem, start: Posterior, coarse: Array) -> P
     """
     some = take(problem, coarse)
     assert isinstance(some.equation, Curves)
-    simple = replace(some, equation=some.equation.polynomials())
+    simple = replace(some, equation=replace(some.equation, stacks=1))
     (found,), converged = maximise(simple, [take(start, coarse)])
     place = np.cumsum(coarse) - 1
     return choose(coarse & converged[place], take(found, place), start)

@@ -115,7 +115,13 @@ class LikelihoodSolver(Solver):
         return Evidence.of(moments, blur, ~uneven, *switches, np.array(request.declared_means))
 
     def evidence(self, survey: Survey) -> Array:
-        return self._evidence(survey, ResidualMoments.of(survey)).of_mixtures().sum((0, 1))
+        return self._of_mixtures(survey).sum((0, 1))
+
+    def _of_mixtures(self, survey: Survey) -> Array:
+        """What each fit and variable tells the others of how the values were observed."""
+        if self.request.cells * survey.screens.size == len(survey.plans):  # There are no others.
+            return np.zeros((1, 1, 1))
+        return self._evidence(survey, ResidualMoments.of(survey)).of_mixtures()
 
     def solve(self, survey: Survey, sums: Sums, evidence: Array) -> Array:
         request, pilot, inputs = self.request, survey.pilot, survey.inputs
@@ -127,8 +133,7 @@ class LikelihoodSolver(Solver):
             rows = compressed(rows)
 
         moments = ResidualMoments.of(survey, sums)
-        own = self._evidence(survey, ResidualMoments.of(survey)).of_mixtures()
-        excess = self._evidence(survey, moments).posterior(evidence - own)
+        excess = self._evidence(survey, moments).posterior(evidence - self._of_mixtures(survey))
         misfit, at = np.full((2, len(records)), np.nan), np.flatnonzero(records["status"] == 0)
         if at.size:
             jumps = find_jumps(rows, pilot, sums, survey.screens, request.jumps)
