@@ -127,7 +127,7 @@ PLAIN = labelled(ou((20_000,), 0.1), time=DAYS)
     ("paths", "test", "words"),
     [
         (PLAIN.rolling(time=5).mean(), "smoothness", "smoother than any diffusion"),
-        (PLAIN + 2 * np.sin(DAYS.day_of_year / 58.1), "seasonality", "climatology"),
+        (PLAIN + 2 * np.sin(DAYS.day_of_year / 58.1), "seasonality", 'covariates="season"'),
         (PLAIN + np.arange(20_000) / 3000, "trend", "trend"),
         (clustered(), "volatility_clustering", "Volatility clusters"),
         (PLAIN.clip(0), "ties", "not a diffusion"),

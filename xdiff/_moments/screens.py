@@ -1,5 +1,7 @@
 """Statistics of a sample's residuals z: their shape, their clustering, cycles and trends."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import special
 
@@ -24,10 +26,17 @@ SCREEN = np.dtype(
         ("cycle_pvalue", "f8"),
         ("cycle_noise", "f8"),  # the relative variance of σ² that follows it
         ("cycle_noise_pvalue", "f8"),
+        ("any_cycle_pvalue", "f8"),  # of all the periods that were tried, in the mean or in σ²
         ("trend_share", "f8"),  # the same for a straight line in time
         ("trend_t", "f8"),
         ("trend_noise", "f8"),
         ("trend_noise_t", "f8"),
+        ("persistence", "f8"),  # the lag-one autocorrelation of the values
+        ("bend", "f8", (2,)),  # the skew and the excess kurtosis that a diffusion would give z
+        # What the third and the fourth moment of the standardised state gain in a step because the
+        # shape of z depends on the state, and the standard errors of those gains.
+        ("gain", "f8", (2,)),
+        ("gain_error", "f8", (2,)),
         ("quantiles", "f8", SCORES.shape),
     ]
 )
@@ -38,11 +47,23 @@ _NORMAL_CORE = 1.555
 _PHASES = 12
 
 
-def screen(used: Array, z: Array, v: Array, move: Array, tick: Array, periods: Array) -> Array:
-    """The screens of one variable, from arrays (fit, increment) padded with zeros.
+class Steps(NamedTuple):
+    """The increments of one variable, as (fit, increment) padded with zeros."""
 
-    ``periods`` (fit, period) are the cycles to look for, in ticks; NaN is none.
+    z: Array
+    #: The state at the start, its move, and 1 / (the pilot's deviation of that move).
+    v: Array
+    move: Array
+    precision: Array
+
+
+def screen(used: Array, steps: Steps, tick: Array, periods: Array, driven: bool) -> Array:
+    """The screens of one variable.
+
+    ``periods`` (fit, period) are the cycles to look for, in ticks; NaN is none. A state that is
+    ``driven`` from outside may follow a cycle which the model already explains.
     """
+    z, v, move, _ = steps
     screens = np.zeros(len(z), SCREEN)
     screens["n"] = n = used.sum(1)
     core = np.where(np.abs(z) < 3, np.abs(z), 0)
@@ -61,20 +82,33 @@ def screen(used: Array, z: Array, v: Array, move: Array, tick: Array, periods: A
     ends = (v == np.fmin.reduce(ends, 1)[:, None]) | (v == np.fmax.reduce(ends, 1)[:, None])
     screens["stuck"] = ratio(np.count_nonzero(ends & used & (move == 0), axis=1), n)
     z, v, time = centred(z.clip(-2 * CUT, 2 * CUT)), centred(v), centred(tick)
+    screens["persistence"] = 1 - ratio(_dot(move, move), 2 * _dot(v, v))
+    _shape(screens, steps._replace(v=v), used)
     _clustering(screens, squares, used)
     _trend(screens, z, squares, v, time)
     span = np.sqrt(12 * ratio(_dot(time, time), n))
     screens["cycle_pvalue"] = screens["cycle_noise_pvalue"] = 1
+    tried, least = np.zeros(len(n)), np.ones(len(n))
     for period in periods.T:
         if (turns := span / period > 1 / 0.6).any():
+            tried += turns
             phase = (tick / np.where(turns, period, 1)[:, None] + 1e-4) % 1 * (_PHASES - 1e-9)
             found = _cycle(
-                screens.copy(), phase.astype(int), used, z, squares, v, move, span / period
+                screens.copy(), phase.astype(int), used, z, squares, v, span / period, driven
             )
             found["cycle"] = period
+            for name in ("cycle_pvalue", "cycle_noise_pvalue"):
+                np.minimum(least, found[name], out=least, where=turns)
             better = turns & (_strength(found) > _strength(screens))
             screens[better] = found[better]
+    screens["any_cycle_pvalue"] = least_of(least, np.maximum(2 * tried, 1))
     return screens
+
+
+def least_of(pvalue: Array, count: Array | int) -> Array:
+    """Šidák's p-value of the least of ``count`` independent ones."""
+    with np.errstate(divide="ignore"):
+        return -np.expm1(count * np.log1p(-pvalue))
 
 
 def _dot(a: Array, b: Array) -> Array:
@@ -89,6 +123,35 @@ def _quantiles(ordered: Array, n: Array) -> Array:
     pair = [np.take_along_axis(ordered, np.minimum(left + k, n[:, None] - 1), 1) for k in (0, 1)]
     below, above = np.where(known, pair, np.nan)
     return below + (place - left) * (above - below)
+
+
+def _shape(screens: Array, steps: Steps, used: Array) -> None:
+    """The shape that z should have, and how its own depends on the state. ``steps.v`` is centred.
+
+    With s(x) the deviation of a step, a diffusion's z has the skew 3 s′ and the excess kurtosis
+    12 s′² + 4 s s″. Both show in how log s changes from one increment to the next.
+
+    The next state is y + s z. A simulation draws z from one law for all states, and so misses
+    cov(s³, H₃) of its third moment and cov(4 y s³, H₃) + cov(s⁴, H₄) of its fourth, where the
+    Hermite polynomials H(z) are blind to errors in the pilot's mean and variance.
+    """
+    n, core = np.maximum(screens["n"], 1), used & (np.abs(steps.z) < screens["cut"][:, None])
+    z, s = steps.z * core, ratio(1.0, steps.precision)
+    square = z * z
+    change = np.log(ratio(s[:, 1:], s[:, :-1], 1.0), where=used[:, 1:], out=0 * s[:, 1:])
+    skew, curvature = _dot(change, z[:, :-1]), _dot(change, (square - core)[:, :-1])
+    screens["bend"] = np.c_[3 * skew, 4 * (curvature + skew**2 / n)] / n[:, None]
+
+    def centred(values: Array) -> Array:
+        return (values - (_dot(values, core) / n)[:, None]) * core
+
+    unit = ratio(1.0, np.sqrt(_dot(steps.v, steps.v) / n))[:, None]
+    y, s = (steps.v + steps.move - s * steps.z) * unit, s * unit
+    cube, third, fourth = s * s * s, centred(z * (square - 3)), centred(square * (square - 6))
+    gains = [centred(cube) * third, centred(4 * y * cube) * third + centred(cube * s) * fourth]
+    for k, gain in enumerate(gains):
+        screens["gain"][:, k] = gain.sum(1) / n
+        screens["gain_error"][:, k] = np.sqrt(_dot(gain, gain)) / n
 
 
 def _clustering(screens: Array, squares: Array, used: Array) -> None:
@@ -129,8 +192,8 @@ def _cycle(
     z: Array,
     squares: Array,
     v: Array,
-    move: Array,
     turns: Array,
+    driven: bool,
 ) -> Array:
     """An analysis of variance by phase: of the state, of z, and of z²."""
     n, counts = screens["n"], sum_by(phase, used, _PHASES)
@@ -143,7 +206,7 @@ def _cycle(
     screens["cycle_share"] = share = explained(v)
     # A strong cycle makes the state a calendar, and the drift absorbs it. It then shows against
     # the number of independent anomalies.
-    absorbed = n * ratio(_dot(move, move), 12 * _dot(v, v)) * share / (1.001 - share) ** 2
+    absorbed = (not driven) * n * (1 - screens["persistence"]) / 6 * share / (1.001 - share) ** 2
     chi2 = np.maximum(n * explained(z), absorbed * (share > 0.5) * (turns >= 2.9))
     screens["cycle_pvalue"] = special.chdtrc(df, chi2)
     chi2 = n * explained(squares)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from xdiff._arrays import choose, take
+from xdiff._arrays import choose, ratio, take
 from xdiff._errors import Status
 from xdiff._moments import layout as L
 from xdiff._moments import screens as S
@@ -20,6 +20,7 @@ from xdiff._moments.polynomial_pilot import PolynomialPilot
 from xdiff._moments.rows import Rows, padded
 from xdiff._moments.sentinels import Extremes, sentinels_in
 from xdiff._moments.sums import Sums
+from xdiff._paths.stamps import Scale
 from xdiff._paths.timing import Timing, open_hours
 from xdiff._types import Array
 
@@ -28,6 +29,8 @@ from xdiff._types import Array
 _MANY, _SHARE, _OFF = 100, 1e-4, 4.0
 #: A step that forgets more than this blurs the pilot at the state where it lands.
 _COARSE = 0.05
+#: Periods within this share of each other are one cycle, as holidays and months make steps uneven.
+_SAME_CYCLE = 0.1
 
 
 @dataclass
@@ -43,7 +46,7 @@ class Survey:
     #: The hours of the day that hold data, one bit each, for intraday data with holes.
     hours: int = 0
     whole: bool = True
-    #: The length of a tick in days, if the axis has dates or durations; otherwise negative.
+    #: The length of a tick in days, if the axis has dates; otherwise negative.
     tick: float = -1.0
 
     @property
@@ -133,11 +136,7 @@ def take_survey(sample: Block, inputs: Inputs, whole: bool, groups: int, timing:
         sums = Sums.zero(pilot, count)
         found, z = sums.add(increments, pilot, _rules(pilot, S.CUT, 0.5))
         pilot = pilot.refitted(sums.rows(pilot), under=pilot, cap=cap)
-    periods = (
-        np.array([scale.year, 1.0]) / scale.tick if scale.timed else np.array([12, 24, 365.25])
-    )
-    periods = np.where(periods >= 3.9 * plans["usual"][:, None], periods, np.nan)
-    screens = _screens(increments, found, z, np.repeat(periods, groups, 0))
+    screens = _screens(increments, found, z, _periods(pilot, plans["usual"].repeat(groups), scale))
     return Survey(
         plans,
         ranges,
@@ -146,7 +145,7 @@ def take_survey(sample: Block, inputs: Inputs, whole: bool, groups: int, timing:
         sums.z_sums,
         hours,
         whole,
-        scale.tick if scale.timed else -1.0,
+        scale.tick if scale.dated else -1.0,
     )
 
 
@@ -216,6 +215,15 @@ def _first_pilot(sample: Increments, ordered: Array, whole: bool) -> Pilot:
     return PolynomialPilot(*common, PolynomialPilot.flat(variance, inputs))
 
 
+def _periods(pilot: Pilot, usual: Array, scale: Scale) -> Array:
+    """The cycles (fit, period) to look for, in ticks: those that the steps resolve and the model lacks."""
+    periods = np.array([scale.year, 1.0]) / scale.tick if scale.timed else [12, 24, 365.25]
+    steps = ratio(np.array(periods), usual[:, None])
+    paces = pilot.frame.pace[:, None, np.equal(pilot.frame.inputs.kinds, "cycle")]
+    followed = (np.abs(steps[..., None] * paces - 1) < _SAME_CYCLE).any(-1)
+    return np.where((steps >= 3.9) & ~followed, periods, np.nan)
+
+
 def _screens(sample: Increments, found: Residuals, z: Array, periods: Array) -> Array:
     at = np.flatnonzero(sample.counted & (sample.step > 0))
     if sample.groups > 1:
@@ -225,9 +233,9 @@ def _screens(sample: Increments, found: Residuals, z: Array, periods: Array) -> 
     def table(values: Array) -> Array:
         return values[where] * used if at.size else np.zeros(used.shape)
 
-    tick = table(sample.tick)
+    tick, driven = table(sample.tick), "driver" in sample.inputs.kinds
     screens = [
-        S.screen(used, table(own), table(v), table(move), tick, periods)
-        for own, v, move in zip(z, found.v, found.moves, strict=False)
+        S.screen(used, S.Steps(*map(table, own)), tick, periods, driven)
+        for own in zip(z, found.v, found.moves, found.precision, strict=False)
     ]
     return np.stack(screens, -1)

@@ -5,48 +5,10 @@ import numpy as np
 from xdiff._errors import Status
 from xdiff._methods.records import TESTS
 from xdiff._methods.settings import Likelihood, Projection, Ridge
+from xdiff._results.advice import BY_IMPORTANCE, advice
 from xdiff._results.model import Model, succeeded
 from xdiff._types import Array
 
-#: In the order of their importance. Each message takes the test's statistic.
-_MESSAGES = {
-    "ties": (
-        "{:.0%} of the steps stay on the lowest or highest value, as rainfall does, so this is "
-        "not a diffusion. Average over longer times, or model those spells separately."
-    ),
-    "seasonality": (
-        "A seasonal or daily cycle is left in the data ({:.0%} of the variance), and distorts the "
-        "drift. Subtract the climatology and fit the anomalies."
-    ),
-    "memory": (
-        "The step is too coarse: with a lag-one autocorrelation of {:.2f}, the data hold almost "
-        "no information on the dynamics, and may be much faster than the fit. Sample more finely."
-    ),
-    "smoothness": (
-        "The series is smoother than any diffusion at this step (residual autocorrelation "
-        "{:.2f}), so σ² comes out too small. Fit unsmoothed data, or keep only every few values."
-    ),
-    "trend": (
-        "A trend is left in the data ({:.0%} of the variance), and weakens the drift. Remove it "
-        "before fitting."
-    ),
-    "moments": (
-        "No diffusion matches the increments at this step, so the fit corrects for the step as if "
-        "the model were linear, and its bands are wide. Sample more finely, or transform the data."
-    ),
-    "volatility_clustering": (
-        "Volatility clusters in time in a way that the state does not explain (its relative "
-        "variance is {:.2f}). σ² is the mean at each state; by= can separate regimes."
-    ),
-    "autocorrelation": (
-        "The residuals are autocorrelated (lag one: {:.2f}), so the next step depends on more "
-        "than the present state. Try a longer step, or noise=True or averaged=True."
-    ),
-    "normality": (
-        "The residuals are far from normal (excess kurtosis {:.1f}). σ² is still their variance, "
-        "but simulations and exit times will miss their tails. A transform may help."
-    ),
-}
 #: Findings that follow from another, and are then not worth a sentence.
 _EXPLAINED_BY = {
     "autocorrelation": ("smoothness", "seasonality", "trend", "memory", "ties"),
@@ -54,8 +16,18 @@ _EXPLAINED_BY = {
     "normality": ("volatility_clustering", "ties", "seasonality"),
     "volatility_clustering": ("smoothness", "ties"),
     "memory": ("ties",),
-    "moments": ("ties", "seasonality", "smoothness"),
+    "moments": ("ties", "seasonality", "smoothness", "trend", "volatility_clustering"),
 }
+#: Among thousands of cells, this share may fail by chance.
+_BY_CHANCE = 0.005
+
+
+def has_own_tails(model: Model) -> bool:
+    """Whether a fit is one for simulations and forecasts, which draw from the residuals' own law.
+
+    Densities and exit times, which take that law to be normal, need one variable without memory.
+    """
+    return model.several or any(covariate.kind == "memory" for covariate in model.covariates)
 
 
 def misfit(records: Array, name: str) -> Array:
@@ -70,15 +42,14 @@ def findings(model: Model, curves: tuple[str, ...]) -> list[str]:
     good = succeeded(flat)
     failed = dict(zip(TESTS, (flat["passed"] == 0).T, strict=True))
     found: list[tuple[Array, str]] = []
-    for test, message in _MESSAGES.items():
+    for test in BY_IMPORTANCE:
         cells = failed[test] & ~np.any(
             [failed[other] for other in _EXPLAINED_BY.get(test, ())], axis=0
         )
-        # Among thousands of cells, a few fail by chance.
-        if cells.sum() > 0.005 * good.sum():
-            found.append(
-                (cells, message.format(np.median(flat["statistic"][cells, TESTS.index(test)])))
-            )
+        if test == "normality" and has_own_tails(model):
+            continue
+        if cells.sum() > _BY_CHANCE * good.sum():
+            found += advice(model, test, cells)
     if isinstance(method, Likelihood) and model.about.chosen_K and not model.several:
         for name in curves:
             message = (

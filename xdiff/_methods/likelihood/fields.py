@@ -28,8 +28,15 @@ _OTHERS = {
     "residual_quantiles": Field("quantiles of the standardised residuals", ("variable", "score")),
     "hypothesis_statistic": Field("statistic of each hypothesis", ("hypothesis",)),
     "hypothesis_pvalue": Field("p-value of each hypothesis", ("hypothesis",)),
-    "cycle": Field("period of the strongest cycle in days, or minus that on an axis of numbers"),
+    "pilot_clustering": Field("clustering that only the pilot's residuals have", ("variable",)),
+    "simulation_error": Field("error of simulations in variance, skew and kurtosis", ("moment",)),
+    "simulation_stderr": Field("standard error of that error", ("moment",)),
+    "cycle": Field("period of the strongest cycle in days; without dates, minus it in time_unit"),
     "unsteady_noise": Field("relative variance of sigma2 with that cycle, and with time", ("end",)),
+    "unsteady_curves": Field(
+        "for that cycle and for time: 1 if the mean follows it, 2 if sigma2 does, 3 if both",
+        ("end",),
+    ),
 }
 
 

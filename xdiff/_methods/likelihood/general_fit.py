@@ -10,6 +10,7 @@ from xdiff._methods.base import Request
 from xdiff._methods.likelihood.averaging import Posterior, System, average
 from xdiff._methods.likelihood.axes import axis_of, periodic_axis
 from xdiff._methods.likelihood.batch import Batch, describe_residuals, describe_states
+from xdiff._methods.likelihood.checks import describe_checks
 from xdiff._methods.likelihood.curves import NodePosterior
 from xdiff._methods.likelihood.equation import Equation
 from xdiff._methods.likelihood.general import GeneralProblem, Regression, choose_links
@@ -182,6 +183,7 @@ def fit_general(
         )
         describe_residuals(records, batch, working, x)
     records["drift_edf"], records["sigma2_edf"] = edf[0], sum(edf[1:])
+    describe_checks(records, batch, working)
     records["llf"] = working.log_likelihood(batch.rows, batch.jumps, size)
     own = records["drift_terms_edf"][:, 0], records["variance_terms_edf"][:, 0]
     seen = sum(

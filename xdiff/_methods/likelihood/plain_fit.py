@@ -13,6 +13,7 @@ from xdiff._methods.likelihood.averaging import Posterior
 from xdiff._methods.likelihood.axes import Axis, axis_of
 from xdiff._methods.likelihood.balance import Balance, balance_weight
 from xdiff._methods.likelihood.batch import Batch, describe_residuals, describe_states
+from xdiff._methods.likelihood.checks import describe_checks
 from xdiff._methods.likelihood.curves import Curves, NodePosterior, average_links
 from xdiff._methods.likelihood.express import express
 from xdiff._methods.likelihood.hypotheses import tests_of
@@ -118,6 +119,7 @@ def fit_plain(
     working = working_at(problem, s, b)
     if linear.any() and exact:
         working = choose(linear, working_at(replace(problem, exact=False), s, b), working)
+    describe_checks(records, batch, working)
     records["llf"] = working.log_likelihood(batch.rows, batch.jumps, size)
     describe_residuals(records, batch, working, batch.observed.rows.inputs[..., 0])
     return misfit.T
