@@ -6,6 +6,7 @@ Importing xdiff registers the accessor ``diffusion`` on DataArray and Dataset.
 from xdiff._accessor import DiffusionAccessor
 from xdiff._bases import Basis, BSpline, Fourier, Hermite, Laguerre, Legendre, Piecewise
 from xdiff._errors import ModelWarning, Status
+from xdiff._families import Family
 from xdiff._fit import fit
 from xdiff._methods.settings import Kernel, Likelihood, Projection, Ridge
 from xdiff._paths.covariates import Cycle
@@ -20,6 +21,7 @@ __all__ = [
     "Cycle",
     "DiffusionAccessor",
     "DiffusionResults",
+    "Family",
     "Fourier",
     "Hermite",
     "Jumps",

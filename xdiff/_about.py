@@ -131,6 +131,8 @@ def about_of(
         covariates=[asdict(covariate) for covariate in covariates],
         shifts=[covariate.shift_of_means(paths) for covariate in covariates],
         structure=solver.structure and asdict(solver.structure),
+        family=request.family and getattr(request.family, "name", "own"),
+        parameters=list(request.family.parameters if request.family else ()),
         cadence=asdict(cadence_of(paths)),
         taken=sorted(map(str, taken)),
         spans={

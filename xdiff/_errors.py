@@ -24,6 +24,8 @@ class Status(IntEnum):
     NO_CONVERGENCE = 9
     NIGHTS_NEED_TIME_UNIT = 10
     WRAPS_AROUND = 11
+    OUTSIDE_FAMILY = 12
+    FAMILY_NOT_FITTED = 13
 
 
 CAUSES = {
@@ -42,6 +44,12 @@ CAUSES = {
     "leave interval= out to use the range of the data.",
     Status.WRAPS_AROUND: "The values leap from one end of their range to the other, as an angle "
     "does. Give the length of a turn with period=, or unwrap them.",
+    Status.OUTSIDE_FAMILY: "The data lie outside the family's domain. 'cir' and 'ckls' allow no "
+    "negative values, and 'gbm' only positive ones; 'ou' and 'cam' allow any. A family of your own "
+    "needs a finite drift and a positive sigma2 all over the data, from its starting values on.",
+    Status.FAMILY_NOT_FITTED: "The fit of the family does not converge, or the data do not "
+    "determine all of its parameters. Try other starting values or fewer parameters, and compare "
+    "with the free curves.",
     Status.NO_CONVERGENCE: "The likelihood does not converge: the data are far from any diffusion, "
     "such as a cycle with hardly any noise. Remove what is deterministic, or use method='kernel'.",
 }

@@ -16,7 +16,7 @@ from xdiff._bases import BASES, Basis
 from xdiff._errors import CAUSES, ModelWarning, Status
 from xdiff._methods.base import Interval, Method, Request, Solver, Switch
 from xdiff._methods.settings import METHODS, Likelihood
-from xdiff._model_inputs import driver_names, inputs_of, refuse_for_papers, turn_of
+from xdiff._model_inputs import checked_family, driver_names, inputs_of, refuse_for_papers, turn_of
 from xdiff._paths import read_paths
 from xdiff._paths.covariates import read_covariates
 from xdiff._paths.timing import Duration
@@ -177,6 +177,7 @@ def fit_for(
         **{name: given[name] for name in layout if name in given},
     )
     refuse_for_papers(method, paths, given)
+    family = checked_family(paths, given)
     covariates, drivers = read_covariates(paths, given.get("covariates"), paths.state.dataset)
     inputs, groups = (
         inputs_of(paths, covariates, given),
@@ -200,6 +201,7 @@ def fit_for(
         groups,
         inputs,
         turn_of(paths.variables[0].units) if angular else None,
+        family,
     )
 
     from xdiff._moments.schedule import run

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from numbers import Real
 from typing import Any
 
+from xdiff._families import FAMILIES, AnyFamily, family_of
 from xdiff._methods.base import Method
 from xdiff._methods.settings import Likelihood
 from xdiff._moments.inputs import Inputs
@@ -49,13 +50,39 @@ def refuse_for_papers(method: Method, paths: Paths, given: dict[str, Any]) -> No
         )
 
 
+def _is_linear(model: Any) -> bool:
+    return isinstance(model, str) and model.lower() == "linear"
+
+
+def checked_family(paths: Paths, given: dict[str, Any]) -> AnyFamily | None:
+    """The family that ``model=`` asks for; None for free curves and for ``"linear"``."""
+    model, covariates = given.get("model"), given.get("covariates")
+    if model is None or _is_linear(model):
+        return None
+    if (family := family_of(model)) is None:
+        raise ValueError(
+            f"model={model!r} is unknown. Choose among {', '.join(map(repr, FAMILIES))} and "
+            "'linear', or give an xdiff.Family."
+        )
+    if paths.several:
+        raise ValueError(
+            f"A family describes one variable, and there are {len(paths.components)}. Pick one, or "
+            "use model='linear'."
+        )
+    if covariates is not None and (not isinstance(covariates, list | tuple) or covariates):
+        raise ValueError(
+            "A family has constant parameters, and takes no covariates. Leave one of the two out, "
+            "fit each group with by=, or use model='linear'."
+        )
+    return family
+
+
 def inputs_of(paths: Paths, covariates: tuple[Covariate, ...], given: dict[str, Any]) -> Inputs:
     period, d = given.get("period"), len(paths.components)
     if period is not None and (
         isinstance(period, bool) or not isinstance(period, Real) or not 0 < float(period) < math.inf
     ):
         raise ValueError(f"period must be a positive number, such as 360, got {period!r}.")
-    linear = isinstance(given.get("model"), str) and given["model"].lower() == "linear"
     if period is not None and (paths.several or given.get("model") is not None):
         raise ValueError(
             "An angle is fitted alone and with free curves. Fit its sine and cosine as two "
@@ -69,7 +96,7 @@ def inputs_of(paths: Paths, covariates: tuple[Covariate, ...], given: dict[str, 
         d,
         tuple(covariate.kind for covariate in covariates),
         None if period is None else float(period),
-        linear,
+        _is_linear(given.get("model")),
         not indirect,
         tuple(each.along(paths) for each in covariates if each.kind in ("cycle", "time")),
         paths.size,
@@ -103,6 +130,6 @@ def _check_size(inputs: Inputs) -> None:
     most = _MOST_ENTRIES * (4 if compressed else 1) // (entries * (1 if compressed else 2))
     if not inputs.binned and inputs.size > most:
         raise ValueError(
-            f"A model of {len(inputs)} inputs can be fitted to {most:,} observations, and there are "
-            f"{inputs.size:,}. Fit a part of the record, fewer variables, or model='linear'."
+            f"A model of {len(inputs)} inputs can be fitted to {most:,} observations, and there "
+            f"are {inputs.size:,}. Fit a part of the record, fewer variables, or model='linear'."
         )

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal, Self, TypeAlias
 import numpy as np
 
 from xdiff._bases import Basis
+from xdiff._families import AnyFamily
 from xdiff._methods.records import COMMON, Field, curve_fields, record_type
 from xdiff._methods.structure import Structure
 from xdiff._moments.inputs import Inputs
@@ -45,6 +46,7 @@ class Request:
     inputs: Inputs = field(default_factory=Inputs)
     #: The length of a turn, if the units are those of an angle and no period is given.
     turn: float | None = None
+    family: AnyFamily | None = None
 
 
 class Method(ABC):

@@ -6,6 +6,7 @@ import numpy as np
 
 from xdiff._arrays import interpolate
 from xdiff._bases import Basis
+from xdiff._families import NamedFamily
 from xdiff._methods.base import Method
 from xdiff._methods.design import design
 from xdiff._methods.settings import Kernel, Likelihood, Ridge
@@ -21,8 +22,10 @@ _FREE_LEVEL = 1.645 / 1.96
 class Curve:
     """One of ``sigma2`` and ``drift``, for any records of one method and basis."""
 
-    def __init__(self, name: str, method: Method, basis: Basis) -> None:
-        self.name, self.method, self.basis = name, method, basis
+    def __init__(
+        self, name: str, method: Method, basis: Basis, family: NamedFamily | None = None
+    ) -> None:
+        self.name, self.method, self.basis, self.family = name, method, basis, family
         self.positive = name.startswith("sigma2") and not isinstance(method, Ridge)
 
     @property
@@ -30,7 +33,7 @@ class Curve:
         """The expansion that holds the uncertainty: for `Likelihood`, a larger one than the estimate's."""
         if not isinstance(self.method, Likelihood) or self.name.endswith("posterior"):
             return self
-        return Curve(f"{self.name}_posterior", self.method, self.basis)
+        return Curve(f"{self.name}_posterior", self.method, self.basis, self.family)
 
     def terms(self, K: int) -> int:
         return K if isinstance(self.method, Kernel) else self.basis.dimension(K)
@@ -68,6 +71,9 @@ class Curve:
         if np.any(inside != x):
             fit = Expansion(records, rows_at, params, partial(self.covary, records))
             extend(fit, self.positive, x - inside, rows, value, doubt)
+        if self.family is not None:  # Its formula holds everywhere.
+            curve = self.name.removesuffix("_posterior")
+            value = self.family.evaluate(curve, x, records["family_params"])
         return rows, value, doubt
 
     def covary(self, records: Array, rows: Array) -> Array:

@@ -8,6 +8,7 @@ import xarray as xr
 
 from xdiff._arrays import interpolate
 from xdiff._errors import Status
+from xdiff._families import FAMILIES
 from xdiff._methods.records import LONG_NAMES, RATE
 from xdiff._methods.settings import Kernel, Likelihood, Ridge
 from xdiff._paths.units import difference_attrs
@@ -27,7 +28,7 @@ DESCRIBED = {
 
 
 def curve_of(model: Model, name: str) -> Curve:
-    return Curve(name, model.method, model.basis)
+    return Curve(name, model.method, model.basis, FAMILIES.get(model.about.family or ""))
 
 
 def shared_states(records: Array, count: int, given: bool) -> Array:

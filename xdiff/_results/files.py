@@ -25,7 +25,7 @@ FORMAT = 2
 _PREFIX = "fit_"
 _TABLE_POINTS = 4097
 #: The fields that are states, and not differences between states.
-_LEVELS = {"sentinel", "interval", "support", "data_range", "origin", "bin_edges"}
+_LEVELS = {"sentinel", "interval", "support", "data_range", "origin", "bin_edges", "lowest_value"}
 
 
 @dataclass(frozen=True, eq=False)

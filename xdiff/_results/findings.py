@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from xdiff._errors import Status
+from xdiff._errors import CAUSES, Status
 from xdiff._methods.records import TESTS
 from xdiff._methods.settings import Likelihood, Projection, Ridge
 from xdiff._results.advice import BY_IMPORTANCE, advice
@@ -82,6 +82,8 @@ def findings(model: Model, curves: tuple[str, ...]) -> list[str]:
                 "a narrower interval, or one K.",
             )
         )
+    for status in (Status.OUTSIDE_FAMILY, Status.FAMILY_NOT_FITTED):
+        found.append((flat["status"] == status, CAUSES[status]))
     sentinel = flat["sentinel"][np.abs(flat["sentinel"]).argmax()]
     found.append(
         (

@@ -6,7 +6,7 @@ import xarray as xr
 from xdiff._methods.records import Field
 
 #: The lengths of the dimensions that format 2 added, in a fit of one variable.
-_ADDED = {"variable": 1, "score": 33, "hypothesis": 3, "moment": 3}
+_ADDED = {"variable": 1, "score": 33, "hypothesis": 3, "moment": 3, "parameter": 1}
 
 
 def from_format_1(dataset: xr.Dataset, fields: dict[str, Field]) -> xr.Dataset:
@@ -21,7 +21,10 @@ def from_format_1(dataset: xr.Dataset, fields: dict[str, Field]) -> xr.Dataset:
         if "posterior_" in name:
             added[f"fit_{name}"] = dataset.variables[f"fit_{name.replace('posterior_', '')}"]
             continue
-        sizes = {f"fit_{dim}": _ADDED.get(dim) or dataset.sizes[f"fit_{dim}"] for dim in field.dims}
+        sizes = {
+            f"fit_{dim}": _ADDED.get(dim.rstrip("_")) or dataset.sizes[f"fit_{dim}"]
+            for dim in field.dims
+        }
         value = 0 if name.startswith(("free_excess", "n_")) else np.nan
         added[f"fit_{name}"] = xr.Variable((), value).set_dims({**status.sizes, **sizes})
     return dataset.assign(added)

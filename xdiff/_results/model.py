@@ -64,6 +64,9 @@ class About:
     #: The names that the input has taken, and the range of each driver that was in memory.
     taken: list[str] = field(default_factory=list)
     spans: dict[str, list[float]] = field(default_factory=dict)
+    #: The name of the family, "own" for a user's, and the names of its parameters.
+    family: str | None = None
+    parameters: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -127,7 +127,10 @@ class DiffusionResults:
 
     @cached_property
     def params(self) -> xr.DataArray:
-        """The coefficients on the basis, over ``param``: those of σ², then those of b."""
+        """The coefficients on the basis, over ``param``: those of σ², then those of b.
+
+        For a family, they are its parameters.
+        """
         return tables.params(self._model)
 
     @cached_property
@@ -206,6 +209,16 @@ class DiffusionResults:
     def diagnostics(self) -> xr.Dataset:
         """``statistic``, ``pvalue`` and ``passed`` over ``test``. A trifle always passes."""
         return tables.diagnostics(self._model)
+
+    def test(self, hypothesis: Any) -> xr.Dataset:
+        """``statistic`` and ``pvalue`` of a null hypothesis, and for a grid or groups ``qvalue``.
+
+        The null is ``"constant_sigma2"``, ``"linear_drift"``, ``"random_walk"`` (no pull back), the
+        name of a covariate (it changes neither curve), or a family: a name or a `Family`.
+        """
+        from xdiff._results import hypotheses
+
+        return hypotheses.test(self._model, hypothesis)
 
     def summary(self) -> "Summary":
         """The data, the model, the risk and the diagnostics, as text, HTML or LaTeX."""

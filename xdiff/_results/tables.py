@@ -20,11 +20,15 @@ def _terms(model: Model) -> dict[str, int]:
 
 
 def _labels(model: Model) -> list[str]:
+    if model.about.family:
+        return model.about.parameters
     return [f"{name}[{j}]" for name, count in _terms(model).items() for j in range(count)]
 
 
 def params(model: Model) -> xr.DataArray:
     values = [model.flat[f"{name}_params"][:, :m] for name, m in _terms(model).items()]
+    if model.about.family:
+        values = [model.flat["family_params"]]
     return model.array(
         model.variable(np.concatenate(values, 1), "param"), "params", param=_labels(model)
     )
@@ -32,6 +36,8 @@ def params(model: Model) -> xr.DataArray:
 
 def bse(model: Model) -> xr.DataArray:
     blocks = [(model.flat[f"{name}_cov"], m) for name, m in _terms(model).items()]
+    if model.about.family:
+        blocks = [(model.flat["family_cov"], len(model.about.parameters))]
     variances = [
         (block if block.ndim == 2 else np.einsum("fii->fi", block))[:, :m] for block, m in blocks
     ]
@@ -75,7 +81,8 @@ def joint_covariance(records: Array, terms: dict[str, int]) -> Array:
 def cov_params(model: Model) -> xr.DataArray:
     labels, good = _labels(model), succeeded(model.flat)
     joint = np.full((good.size, len(labels), len(labels)), np.nan)
-    joint[good] = joint_covariance(model.flat[good], _terms(model))
+    own = model.flat[good]
+    joint[good] = own["family_cov"] if model.about.family else joint_covariance(own, _terms(model))
     return model.array(
         model.variable(joint, "param", "param_"), "cov_params", param=labels, param_=labels
     )

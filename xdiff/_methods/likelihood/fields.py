@@ -32,6 +32,9 @@ _OTHERS = {
     "simulation_error": Field("error of simulations in variance, skew and kurtosis", ("moment",)),
     "simulation_stderr": Field("standard error of that error", ("moment",)),
     "cycle": Field("period of the strongest cycle in days; without dates, minus it in time_unit"),
+    "lowest_value": Field("lowest value of the data", units=STATE),
+    "family_params": Field("parameters of the family", ("parameter",), None),
+    "family_cov": Field("their covariance", ("parameter", "parameter_"), None),
     "unsteady_noise": Field("relative variance of sigma2 with that cycle, and with time", ("end",)),
     "unsteady_curves": Field(
         "for that cycle and for time: 1 if the mean follows it, 2 if sigma2 does, 3 if both",
@@ -50,8 +53,8 @@ def _of_curve(name: str) -> dict[str, Field]:
         f"{name}_posterior_cov": Field(
             "covariance of its coefficients", (terms, f"{terms}_"), None
         ),
-        f"{name}_residuals": Field(
-            "mean state, residual and its weight in each bin", ("moment", "bin"), None
+        f"{name}_responses": Field(
+            "mean state, working response and its weight in each bin", ("moment", "bin"), None
         ),
     }
 

@@ -1,6 +1,7 @@
 """The fit of one variable without covariates, from a batch to its records."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from xdiff._methods.diagnose import is_short
 from xdiff._methods.likelihood.averaging import Posterior
 from xdiff._methods.likelihood.axes import Axis, axis_of
 from xdiff._methods.likelihood.balance import Balance, balance_weight
-from xdiff._methods.likelihood.batch import Batch, describe_residuals, describe_states
+from xdiff._methods.likelihood.batch import Batch, describe_responses, describe_states
 from xdiff._methods.likelihood.checks import describe_checks
 from xdiff._methods.likelihood.curves import Curves, NodePosterior, average_links
 from xdiff._methods.likelihood.express import express
@@ -121,7 +122,8 @@ def fit_plain(
         working = choose(linear, working_at(replace(problem, exact=False), s, b), working)
     describe_checks(records, batch, working)
     records["llf"] = working.log_likelihood(batch.rows, batch.jumps, size)
-    describe_residuals(records, batch, working, batch.observed.rows.inputs[..., 0])
+    curves = partial(interpolate, nodes=problem.layout.nodes, values=np.array([s, b]))
+    describe_responses(records, batch, working, batch.observed.rows.inputs[..., 0], curves)
     return misfit.T
 
 

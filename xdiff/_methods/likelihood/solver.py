@@ -8,6 +8,7 @@ from xdiff._errors import Status
 from xdiff._methods.base import Method, Request, Solver
 from xdiff._methods.diagnose import diagnose
 from xdiff._methods.likelihood.batch import Batch
+from xdiff._methods.likelihood.families import fit_family
 from xdiff._methods.likelihood.general_fit import fit_general, substeps_for
 from xdiff._methods.likelihood.hypotheses import HYPOTHESES
 from xdiff._methods.likelihood.jumps import find_jumps
@@ -81,6 +82,7 @@ class LikelihoodSolver(Solver):
             "variable": inputs.variables,
             "score": len(SCORES),
             "hypothesis": len(HYPOTHESES) + len(inputs.covariates),
+            "parameter": len(self.request.family.parameters) if self.request.family else 1,
         }
         if (structure := self.structure) is not None:
             sizes |= {"input": len(inputs), "node": NODES, "function": len(structure.functions) + 1}
@@ -173,6 +175,8 @@ class LikelihoodSolver(Solver):
                     misfit[:, at] = fit_plain(
                         part, own, self.request, kind // 2, sizes, self.finite_step
                     )
+                    if self.request.family is not None:
+                        fit_family(part, own, self.request, kind // 2, sizes, self.finite_step)
                 else:
                     misfit[:, at] = fit_general(
                         part, own, self.request, self.catalogue, kind, self.candidates
