@@ -17,6 +17,7 @@ from xdiff._methods.likelihood.general import GeneralProblem, Regression, choose
 from xdiff._methods.likelihood.hypotheses import tests_of
 from xdiff._methods.likelihood.linear import with_memory
 from xdiff._methods.likelihood.mixture import Mixture
+from xdiff._methods.likelihood.moment_equations import symmetric_root
 from xdiff._methods.likelihood.newton import finite, maximise
 from xdiff._methods.likelihood.plain_fit import finish_curves, state_axis
 from xdiff._methods.likelihood.terms import Catalogue
@@ -26,7 +27,7 @@ from xdiff._types import Array
 
 #: A substep spans at most this much decay, or this share of a cycle. A linear drift is exact, and
 #: bears more. Past the most substeps, rows lose weight instead.
-_DECAY, _LINEAR_DECAY, _TURN, _MOST_SUBSTEPS = 0.35, 0.7, 0.045, 6
+_DECAY, _LINEAR_DECAY, _TURN, _MOST_SUBSTEPS = 0.25, 0.7, 0.045, 6
 
 
 def substeps_for(batch: Batch) -> Array:
@@ -75,8 +76,7 @@ def problem_of(
     covariance = np.einsum("fr,frij->fij", share[..., 0], squares)
     deviation = np.sqrt(diagonal(covariance) + 1e-300)[..., None]
     correlations = covariance / deviation / deviation.mT
-    values, vectors = np.linalg.eigh(0.98 * correlations + 0.02 * np.eye(d))
-    directions = (vectors * np.sqrt(values.clip(0.02))[:, None]) @ vectors.mT
+    directions = symmetric_root(correlations)[0]
 
     moving = np.zeros((len(share), d, len(inputs)), bool)
     for k, j in enumerate(mean_owners(inputs)):

@@ -18,6 +18,9 @@ from xdiff._types import Array
 _OUT = np.sqrt(3)
 #: The least deviation at which a slope is taken, in standard coordinates.
 _NEAREST = 1e-3
+#: Sigma points follow each row's own correlation for up to _FEW variables, whose drift may curve
+#: in many ways, and otherwise the typical one. Either has this share of the identity mixed in.
+_FEW, _WIDENED = 4, 0.02
 #: Between these decays in a substep, the series for exp(Ah) goes from good to useless.
 _STIFF = (2.0, 3.0)
 
@@ -75,22 +78,26 @@ def advance(
     a root of the increments' typical correlation. ``before`` is a step to go on from.
     """
     d, h = directions.shape[-1], (length / substeps)[..., None]
-    one, undo = np.eye(d), np.linalg.inv(directions)[:, None]
+    one = np.eye(d)
     m, V = (np.zeros((*length.shape, d)), 0 * one) if before is None else before[:2]
     centre = v.copy()
     centre[..., :d] += m
     functions = equation.functions(centre)
     b, s = equation.drift(functions, theta[0]), equation.variances(functions, theta[1])
+    noise = assemble(s, equation.correlations(functions, theta))
     gain, propagator, path, reliability = 0 * one, one, [], np.ones(length.shape)
+    series = halfway = one
+    curved = 1 < d <= _FEW and not equation.structure.linear
     for k in range(substeps):
-        ahead = h / 2 * b
+        # The midpoint is foreseen by the linear equations of the substep before.
+        ahead, added = h / 2 * apply(series, b), noise * (h / 4)[..., None]
         centre = v + pace[:, None] * h * (k + 0.5)
         centre[..., :d] += m + ahead
-        deviation = np.sqrt(np.maximum(diagonal(V) + h / 2 * s, _NEAREST**2))
+        root, undo = _root(sandwich(halfway, V + added) + added, None if curved else directions)
         path.append(equation.functions(centre))
-        b, s, slopes = _expect(equation, theta, centre, path[-1], deviation, directions)
+        b, s, slopes = _expect(equation, theta, centre, path[-1], root)
         noise = assemble(s, equation.correlations(path[-1], theta))
-        A = _times(slopes, undo) / deviation[..., None, :]
+        A = _times(slopes, undo)
 
         decay = h[..., 0] * np.sqrt(np.abs(np.einsum("...ij,...ji->...i", A, A)).max(-1))
         reliability = np.minimum(reliability, 1 - 0.999 * ramp(decay, *_STIFF))
@@ -113,24 +120,33 @@ def advance(
     return Step(m, V, gain, propagator, path, reliability)
 
 
+def _root(V: Array, directions: Array | None) -> tuple[Array, Array]:
+    """R with R Rᵀ about V, and its inverse. Neither depends on the order of the variables."""
+    deviation = np.sqrt(np.maximum(diagonal(V), _NEAREST**2))[..., None]
+    if directions is None:
+        root, undo = symmetric_root(np.nan_to_num(V / deviation / deviation.mT).clip(-1, 1))
+    else:
+        root, undo = directions[:, None], np.linalg.inv(directions)[:, None]
+    return deviation * root, undo / deviation.mT
+
+
+def symmetric_root(correlations: Array) -> tuple[Array, Array]:
+    """The root of correlation matrices, widened a little so that it has an inverse, and that."""
+    values, vectors = np.linalg.eigh(correlations)
+    roots = np.sqrt(values.clip(0) * (1 - _WIDENED) + _WIDENED)[..., None, :]
+    return (vectors * roots) @ vectors.mT, (vectors / roots) @ vectors.mT
+
+
 def _expect(
-    equation: Equation,
-    theta: list[Array],
-    centre: Array,
-    functions: Array,
-    deviation: Array,
-    directions: Array,
+    equation: Equation, theta: list[Array], centre: Array, functions: Array, root: Array
 ) -> tuple[Array, Array, Array]:
-    """E b, the expected variances, and the change in b along each direction, by Stirling's formula."""
-    d = deviation.shape[-1]
+    """E b, the expected variances, and E b εᵀ, for states that lie root ε from the centre."""
+    d = root.shape[-1]
     b, s = equation.drift(functions, theta[0]), equation.variances(functions, theta[1])
     mean_b, mean_s, slopes = b.copy(), s.copy(), np.empty((*b.shape, d))
     for j in range(d):
         points = np.repeat(centre[:, None], 2, 1)
-        points[..., :d] += (
-            np.array([_OUT, -_OUT])[:, None, None]
-            * (deviation * directions[:, None, :, j])[:, None]
-        )
+        points[..., :d] += np.array([_OUT, -_OUT])[:, None, None] * root[:, None, ..., j]
         there = equation.functions(points.reshape(len(b), -1, centre.shape[-1]))
         up, down = np.split(equation.drift(there, theta[0]), 2, 1)
         mean_b += (up + down - 2 * b) / (2 * _OUT**2)
