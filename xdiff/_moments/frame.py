@@ -19,6 +19,8 @@ HARMONICS = 3
 #: A clock's share of the variance from which it starts to enter the mean, and does so fully.
 #: A steady series of 30 relaxation times shows the first by chance.
 _SHARES = (0.15, 0.4)
+#: The same for the χ² of one of its harmonics or powers, less its degrees of freedom.
+_CHI2 = (2.0, 8.0)
 
 
 def harmonics(turns: Array, count: int) -> list[Array]:
@@ -135,13 +137,13 @@ def frame_of(sample: Increments) -> Frame:
         columns = [np.ones(sample.size), *frame.mean_functions(v), *v[: inputs.variables]]
         table = np.stack([np.nan_to_num(sample.unpack(c * (sample.step > 0))) for c in columns], -1)
         table = table.reshape(count, -1, len(columns))
-        frame.moving[:] = _moving_mean(table.mT @ table, owners)
+        frame.moving[:] = _moving_mean(table.mT @ table, owners, frame)
     return frame
 
 
-def _moving_mean(moments: Array, owners: Array) -> Array:
+def _moving_mean(moments: Array, owners: Array, frame: Frame) -> Array:
     """Regress the states on a constant and the clocks' functions, given their cross moments."""
-    q = len(owners) + 1
+    q, n = len(owners) + 1, moments[:, :1, :1]
     moments = moments / np.maximum(moments[:, :1, :1], 1)
     # The ridge settles harmonics that the sampling does not resolve, such as a market's night.
     gram = moments[:, :q, :q] + 1e-3 * np.diag(np.append(1e-6, np.arange(1, q)))
@@ -154,4 +156,19 @@ def _moving_mean(moments: Array, owners: Array) -> Array:
         explained = diagonal(own.mT @ covariance @ own)
         weight = ramp(ratio(explained, explained + left), *_SHARES)
         coefficients[:, owners == owner] *= weight[:, None]
+        coefficients[:, owners == owner] *= _stands_out(own[:, owners == owner], left, n, frame, owner)
     return coefficients
+
+
+def _stands_out(coefficients: Array, left: Array, n: Array, frame: Frame, j: int) -> Array:
+    """From 0 to 1, whether each harmonic or power of input j is more than the anomalies' noise.
+
+    Those have the variance ``left``, and at the frequency ω the spectrum s / (a² + ω²).
+    """
+    width = 2 if frame.inputs.periodic[j] else 1
+    s = (np.pi / 2 * (frame.typical / frame.scale[:, : left.shape[1]]) ** 2)[:, None]
+    decay = np.minimum(ratio(s, 2 * left[:, None], 1.0), 1)
+    orders = np.arange(1, coefficients.shape[1] // width + 1)[:, None]
+    frequency = np.pi * width * frame.pace[:, j, None, None] * orders
+    power = (coefficients**2).reshape(len(n), -1, width, left.shape[1]).sum(2)
+    return np.repeat(ramp(power * n * (decay**2 + frequency**2) / s - width, *_CHI2), width, 1)

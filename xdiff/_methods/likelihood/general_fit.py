@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from xdiff._arrays import choose, diagonal
+from xdiff._arrays import choose, diagonal, ratio
 from xdiff._errors import Status
 from xdiff._methods.base import Request
 from xdiff._methods.likelihood.averaging import Posterior, System, average
@@ -22,7 +22,8 @@ from xdiff._methods.likelihood.newton import finite, maximise
 from xdiff._methods.likelihood.plain_fit import finish_curves, state_axis
 from xdiff._methods.likelihood.terms import Catalogue
 from xdiff._methods.records import NODES
-from xdiff._moments.frame import mean_owners
+from xdiff._methods.structure import Structure
+from xdiff._moments.frame import Frame, mean_owners
 from xdiff._types import Array
 
 #: A substep spans at most this much decay, or this share of a cycle. A linear drift is exact, and
@@ -78,11 +79,8 @@ def problem_of(
     correlations = covariance / deviation / deviation.mT
     directions = symmetric_root(correlations)[0]
 
-    moving = np.zeros((len(share), d, len(inputs)), bool)
-    for k, j in enumerate(mean_owners(inputs)):
-        moving[..., j] |= frame.moving[:, k] != 0
     blocks = equation.structure.blocks
-    terms = [catalogue.terms(block, moving) for block in blocks]
+    terms = [catalogue.terms(block, len(share)) for block in blocks]
     problem = GeneralProblem(
         replace(observed, rows=rows), equation, terms, frame.pace, directions, substeps
     )
@@ -136,6 +134,8 @@ def fit_general(
     ):
         posterior = average(system, terms, before, final=True)
         covariance, own = posterior.moments(system)
+        if block == "drift":  # The moving mean was fitted too, as freely as its columns could be.
+            diagonal(covariance)[:] += ratio(_in_moving_mean(frame, structure), diagonal(system.H))
         if block == "variance":  # The doubt on how the values were observed is one on the level.
             covariance[..., 0, 0] += batch.excess.variance
         records[f"{block}_terms"], records[f"{block}_terms_cov"] = before.mean, covariance
@@ -194,6 +194,16 @@ def fit_general(
         each[:, ~order[:, 1:].any(1)].sum(1) for each, order in zip(own, orders, strict=False)
     )
     return np.array(working.misfit(batch.rows, seen))
+
+
+def _in_moving_mean(frame: Frame, structure: Structure) -> Array:
+    """Whether each column of the drift (fit, variable, column) is a function of the moving mean."""
+    orders, owners = structure.orders("drift"), mean_owners(frame.inputs)
+    found = np.zeros((len(frame.moving), structure.variables, len(orders)), bool)
+    for k, j in enumerate(owners):
+        own = (orders[:, j] == k - owners.index(j) + 1) & (orders[:, j] == orders.sum(1))
+        found[..., own] = frame.moving[:, k, :, None] != 0
+    return found
 
 
 def _in_raw_states(drift: Regression, batch: Batch, equation: Equation) -> System:

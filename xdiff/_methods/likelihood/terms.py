@@ -44,7 +44,7 @@ class _Kind(NamedTuple):
     terms: list[list[Column]]
     spectra: list[Array]
     chance: float
-    #: Which are free: "all", a variable's "own" line, those of a "moving" mean, or "none".
+    #: Which are free: "all", a variable's "own" line, or "none".
     free: str = "none"
 
 
@@ -117,7 +117,7 @@ class _Builder:
         count = self.count(alike[0])
         terms = [[(self.function(j, k + 1),) for k in range(count)] for j in alike]
         spectra = _spectra(_orders(self.inputs.kinds[alike[0]], count))
-        return _Kind(terms, spectra, chance, "moving" if self.block == "drift" else "none")
+        return _Kind(terms, spectra, chance)
 
     def curved(self, states: list[int]) -> Iterator[_Kind]:
         """Beyond the lines. Single monomials have their own chance, as many systems are made of few."""
@@ -200,9 +200,8 @@ class Catalogue:
         )  # fmt: skip
         return cls(structure, kinds)
 
-    def terms(self, block: str, moving: Array) -> list[Terms]:
-        """``moving`` (fit, variable, input) says which inputs the moving mean of a variable has."""
-        (fits, d), first, found = moving.shape[:2], 0, []
+    def terms(self, block: str, fits: int) -> list[Terms]:
+        d, first, found = self.structure.variables, 0, []
         for kind in self.kinds[block]:
             count, size = len(kind.terms), len(kind.terms[0])
             columns = first + np.arange(count * size).reshape(count, size)
@@ -210,8 +209,6 @@ class Catalogue:
             free = np.full((fits, 1, 1), kind.free == "all")
             if kind.free == "own":
                 free = free | np.eye(d, dtype=bool)
-            elif kind.free == "moving":  # The moving mean was fitted too, and is as uncertain.
-                free = moving[..., [term[0][0][0] for term in kind.terms]]
             found.append(Terms(columns, _priors(kind, fits), free))
         return found
 
