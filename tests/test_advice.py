@@ -1,4 +1,4 @@
-"""Each warning names its cure, and goes when the cure is applied. Other warnings are errors here."""
+"""Each warning names its cure, and goes when the cure is applied."""
 
 import warnings
 
@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from samples import labelled, ou, smile
+from samples import labelled, smile
 from scipy import stats
 from scipy.signal import lfilter
 

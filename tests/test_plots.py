@@ -20,7 +20,7 @@ def test_the_line_is_the_estimate_and_the_axes_have_units(paths, method):
     x, y = axis.lines[0].get_data()
     np.testing.assert_allclose(y, results.predict(x).to_array()[0], atol=1e-12)
     assert axis.get_xlabel() == "X [K]"
-    assert "day-1]" in axis.get_ylabel()
+    assert "day⁻¹]" in axis.get_ylabel()
     criterion = results.plot_selection().axes[0].lines[0].get_ydata()
     np.testing.assert_array_equal(criterion, results.selection.criterion)
     assert len(results.plot_diagnostics(paths).axes) == 4

@@ -167,7 +167,7 @@ def _normality(failure: Failure) -> str:
 
 def _moments(failure: Failure) -> str:
     model, errors = failure.model, failure.typical("simulation_error")
-    restricted = model.structure is not None and model.structure.linear
+    restricted = model.about.family or (model.structure is not None and model.structure.linear)
     cure = "Fit without model=" if restricted else "Sample more finely"
     if not is_short(np.array(failure.statistic), failure.typical("nobs")[0]):
         k = int(np.argmax(np.abs(errors) / SIMULATION_LIMITS))

@@ -61,6 +61,11 @@ def linearize(model: Model, at: Mapping[Hashable, Any] | None) -> xr.Dataset:
     return xr.Dataset(variables, coords)
 
 
+def averaged_given(model: Model, inputs: dict[int, xr.DataArray]) -> Bands:
+    """The bands at the numbers of some inputs, averaged over the state and the other covariates."""
+    return _of_surfaces(Points.of(model, inputs))
+
+
 def _rate_band(records: Array, rate: Array, stderr: Array, overall: Array) -> Array:
     """The band (3, fit, ...) of restoring rates, with the bias of a short record.
 

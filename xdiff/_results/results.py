@@ -314,11 +314,26 @@ class DiffusionResults:
             replace(model, records=records, dims=picked.dims, coords=picked.coords, about=about)
         )
 
-    def plot(self, ax: "Where" = None) -> "Figure":
-        """Each estimate with its band, over the binned data. ``ax`` is an Axes or a list."""
+    def plot(
+        self, ax: "Where" = None, *, sigma: bool = False, logx: bool = False, logy: bool = False
+    ) -> "Figure":
+        """The fit over the state, then the noise and the restoring rate against each covariate.
+
+        One variable has its curves, with bands, over the binned data. Two have their flow and their
+        modes, and more have their Jacobian and their modes.
+
+        Parameters
+        ----------
+        ax
+            An Axes or a list of them, for the first panels.
+        sigma
+            Show σ in place of σ².
+        logx, logy
+            A log axis for the state of one variable, and for the noise.
+        """
         from xdiff._results import plots
 
-        return plots.plot(self._model, ax)
+        return plots.plot(self._model, ax, plots.Scales(sigma, logx, logy))
 
     def plot_selection(self, ax: "Where" = None) -> "Figure":
         """The selection criterion against the size K."""

@@ -1,113 +1,25 @@
-"""The summary: one screen of facts, as text, HTML or LaTeX."""
+"""The summary: one screen of facts."""
 
-import html
-import textwrap
-from collections.abc import Callable
+from itertools import zip_longest
 
 import numpy as np
-from statsmodels.iolib.summary import Summary
-from statsmodels.iolib.table import SimpleTable
 
 from xdiff._errors import Status
 from xdiff._methods.records import RATE, TESTS
 from xdiff._methods.settings import Kernel, Likelihood, Ridge
+from xdiff._paths.units import compose
+from xdiff._results import tables
 from xdiff._results.bounds import theorem
 from xdiff._results.estimates import corrections
-from xdiff._results.findings import findings, misfit
+from xdiff._results.findings import findings, has_own_tails, misfit
 from xdiff._results.model import Model, succeeded
+from xdiff._results.summary_formats import Block, FitSummary, Rows
+from xdiff._results.term_table import Term, terms_of
 from xdiff._types import Array
 
-_WIDTH = 86
-_LATEX = str.maketrans(
-    {char: "\\" + char for char in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
-    | {
-        "−": "-",
-        "²": "$^2$",
-        "⁻": "$^-$",
-        "¹": "$^1$",
-        "√": r"$\surd$",
-        "≤": r"$\le$",
-        "‖": r"$\|$",
-    }
-    | {"·": r"$\cdot$", "∨": r"$\vee$", "Δ": r"$\Delta$", "Ψ": r"$\Psi$", "σ": r"$\sigma$"}
-    | {"β": r"$\beta$", "γ": r"$\gamma$", "λ": r"$\lambda$", "ζ": r"$\zeta$"}
-)
-Rows = list[list[str]]
-
-
-class FitSummary(Summary):
-    """A statsmodels Summary in which users' names stay text in every format."""
-
-    def __init__(
-        self, title: str, blocks: list[tuple[list[str] | None, Rows]], notes: list[str]
-    ) -> None:
-        super().__init__()
-        self._title, self._blocks, self._notes = title, blocks, notes
-        self.tables = self._tables(str)
-        self.extra_txt = (
-            "\n".join(textwrap.fill(note, _WIDTH, subsequent_indent="  ") for note in notes) or None
-        )
-
-    def _tables(self, escape: Callable[[str], str]) -> list[SimpleTable]:
-        tables = []
-        for k, (header, rows) in enumerate(self._blocks):
-            widths = [
-                max(len(row[j]) for row in [*rows, header or rows[0]]) for j in range(len(rows[0]))
-            ]
-            spare, extra = divmod(max(_WIDTH - sum(widths) - 2 * (len(widths) - 1), 0), len(widths))
-            style = {
-                "data_fmts": ["%s"],
-                "data_aligns": "lr" * len(widths) if header is None else "l" + "r" * len(widths),
-                "header_align": "r",
-                "colwidths": [width + spare + extra * (j == 0) for j, width in enumerate(widths)],
-                "colsep": "  ",
-                "table_dec_below": "=" if k == len(self._blocks) - 1 else None,
-            }
-            cells = [[escape(cell) for cell in row] for row in rows]
-            heads = header and [escape(cell) for cell in header]
-            tables.append(
-                SimpleTable(cells, heads, title=None if k else escape(self._title), txt_fmt=style)
-            )
-        return tables
-
-    def as_text(self) -> str:
-        return "\n".join(
-            [*(table.as_text() for table in self.tables), self.extra_txt or ""]
-        ).rstrip()
-
-    def as_html(self) -> str:
-        notes = (f"<p>{html.escape(note)}</p>" for note in self._notes)
-        return "\n".join([*(table.as_html() for table in self._tables(html.escape)), *notes])
-
-    def as_latex(self) -> str:
-        # statsmodels escapes only a few characters, and would escape ours again.
-        parts = [rf"\textbf{{{self._title.translate(_LATEX)}}}"]
-        for header, rows in self._blocks:
-            lines = [
-                " & ".join(cell.translate(_LATEX) for cell in row) + r" \\"
-                for row in ([header] if header else []) + rows
-            ]
-            parts.append(
-                "\n".join(
-                    [
-                        rf"\begin{{tabular}}{{{'l' * len(rows[0])}}}",
-                        r"\hline",
-                        *lines,
-                        r"\hline",
-                        r"\end{tabular}",
-                    ]
-                )
-            )
-        return "\n\n".join(
-            [
-                r"\begin{center}",
-                *parts,
-                r"\end{center}",
-                *(note.translate(_LATEX) for note in self._notes),
-            ]
-        )
+#: A term is listed if it is more likely than not, and is among this many strongest.
+_LIKELY, _MOST_TERMS = 0.5, 30
+Facts = list[tuple[str, str]]
 
 
 def _number(values: Array, digits: int = 4) -> str:
@@ -123,59 +35,162 @@ def _short(text: str, most: int = 30) -> str:
     return text if len(text) <= most else text[: most - 3] + "..."
 
 
-def _facts(model: Model, records: Array) -> Rows:
-    about, method, unit = model.about, model.method, _short(model.about.time_unit, 12)
+def _data_facts(model: Model, records: Array) -> Facts:
+    about, unit = model.about, _short(model.about.time_unit, 12)
     unit = {"1": "", "day": "trading day" if records["trading_days"].all() else "day"}.get(
         unit, unit
     )
-    low, high = np.median(records["interval"], axis=0)
     groups = model.coords.sizes[about.group_dim] if about.group_dim else 1
-    data = [
-        ("Variable:", _short(about.name + (f" [{about.units}]" if about.units else ""))),
+    name = _short(about.name + (f" [{about.units}]" if about.units else ""))
+    facts = [
+        ("Variables:", str(len(model.names))) if model.several else ("Variable:", name),
         ("Increments used:", f"{records['nobs'].sum():,}"),
         ("Paths:", _number(records["n_paths"])),
         ("Step:", f"{_number(records['dt'])} {unit}".strip()),
-        ("Interval:", f"{low:.4g} to {high:.4g}"),
+    ]
+    if not model.several:
+        facts.append(("Interval:", _span(records["interval"])))
+    facts += [
         ("Left out as gaps:", f"{records['n_gaps'].sum():,}"),
         ("Set aside as wild:", f"{records['n_wild'].sum():,}"),
         ("Absent values:", f"{records['n_absent'].sum() // groups:,}"),
     ]
+    if isinstance(model.method, Likelihood) and (stuck := records["n_stuck"].sum()):
+        facts.append(("Left out at a wall:", f"{stuck:,}"))
+    return facts
+
+
+def _span(ends: Array) -> str:
+    return "{:.4g} to {:.4g}".format(*np.median(ends, axis=0))
+
+
+def _where(model: Model, values: Array, detail: str) -> str:
+    """The detail of a single fit whose value is above zero; for a grid, how many cells have one."""
+    some = values > 0
+    return "no" if not some.any() else f"in {some.sum():,} cells" if model.dims else detail
+
+
+def _form(model: Model, records: Array) -> tuple[str, str]:
+    if isinstance(model.method, Kernel):
+        return "Bandwidth:", _number(records["bandwidth"])
+    if model.about.family:
+        return "Model:", model.about.family
+    if model.structure is not None and (model.several or model.structure.linear):
+        return "Model:", "linear" if model.structure.linear else "sums of terms"
+    return "Basis:", _short(model.basis.name)
+
+
+def _fit_facts(model: Model, records: Array) -> Facts:
+    method = model.method
     edf = sum(records[f"{name}_edf"] for name in method.curves)
-    fit = [
+    facts = [
         ("Method:", type(method).__name__),
-        ("Bandwidth:", _number(records["bandwidth"]))
-        if isinstance(method, Kernel)
-        else ("Basis:", _short(model.basis.name)),
+        _form(model, records),
         ("Log-likelihood:", _number(records["llf"], 7)),
         ("AIC:", _number(2 * edf - 2 * records["llf"], 7)),
         ("BIC:", _number(np.log(records["nobs"]) * edf - 2 * records["llf"], 7)),
     ]
-
-    def share(field: str, detail: str) -> str:
-        some = records[field] > 0
-        return "no" if not some.any() else detail if not model.dims else f"in {some.sum():,} cells"
-
-    if isinstance(method, Likelihood):
-        fit += [
-            (
-                "Jumps:",
-                share(
-                    "jump_rate",
-                    f"rate {_number(records['jump_rate'], 3)}, size "
-                    f"{_number(records['jump_size_std'], 3)}",
-                ),
-            ),
-            ("Measurement noise:", share("noise_std", f"sd {_number(records['noise_std'], 3)}")),
+    if isinstance(method, Likelihood) and not model.several:
+        rate, size, noise = (records[key] for key in ("jump_rate", "jump_size_std", "noise_std"))
+        facts += [
+            ("Jumps:", _where(model, rate, f"rate {_number(rate, 3)}, size {_number(size, 3)}")),
+            ("Measurement noise:", _where(model, noise, f"sd {_number(noise, 3)}")),
             ("Time averages:", "yes" if "averaged" in corrections(records) else "no"),
         ]
     if isinstance(method, Ridge):
-        fit += [
+        facts += [
             ("L:", _number(records["L"])),
-            ("Constraint binds:", share("constrained", "yes")),
-            ("Cap binds:", share("capped", "yes")),
+            ("Constraint binds:", _where(model, records["constrained"], "yes")),
+            ("Cap binds:", _where(model, records["capped"], "yes")),
         ]
-    fit += [("", "")] * (len(data) - len(fit))
-    return [[*left, *right] for left, right in zip(data, fit, strict=True)]
+    if model.covariates:
+        facts.append(("Covariates:", _short(", ".join(c.keyword for c in model.covariates), 24)))
+    if model.period is not None:
+        facts.append(("Angle of period:", f"{model.period:.6g}"))
+    return facts
+
+
+def _facts(model: Model, records: Array) -> Block:
+    pairs = zip_longest(_data_facts(model, records), _fit_facts(model, records), fillvalue=("", ""))
+    return None, [[*left, *right] for left, right in pairs]
+
+
+def _curves(model: Model, records: Array) -> Block:
+    rows = [
+        [
+            name,
+            _short(model.units(*RATE[name]), 24),
+            *(_number(records[f"{name}_{key}"], 3) for key in ("K_hat", "penalty", "edf", "risk")),
+            _number(np.sqrt(records[f"{name}_risk"]), 3),
+        ]
+        for name in model.method.curves
+    ]
+    return ["", "units", "K_hat", "penalty", "edf", "risk", "rms error"], rows
+
+
+def _variables(model: Model, records: Array) -> Block:
+    rows = [
+        [
+            _short(variable["name"], 20),
+            _short(variable["units"], 14),
+            _span(records["state_range"][:, i]),
+            _where(model, noise := records["noise_std"][:, i], f"sd {_number(noise, 3)}"),
+            _where(model, records["averaged"][:, i], "yes"),
+        ]
+        for i, variable in enumerate(model.about.variables)
+    ]
+    return ["", "units", "range", "measurement noise", "time averages"], rows
+
+
+def _parameters(model: Model) -> Block:
+    good = succeeded(model.flat)
+    values, errors = (
+        table(model).values.reshape(good.size, -1)[good].T for table in (tables.params, tables.bse)
+    )
+    rows = [
+        [_short(name), *map(_number, (value, error, value - 1.96 * error, value + 1.96 * error))]
+        for name, value, error in zip(model.about.parameters, values, errors, strict=True)
+    ]
+    return ["", "estimate", "std err", "[0.025", "0.975]"], rows
+
+
+def _term_row(model: Model, term: Term) -> list[str]:
+    curve, sign = {"variance": "sigma2"}.get(term.block, term.block), "+" if term.is_line else ""
+    if model.several:
+        names = ", ".join(_short(model.names[i], 10) for i in term.variables)
+        curve = f"{'corr' if term.block == 'correlation' else curve}({names})"
+    effect = f"{term.effect:{sign}.0%}" if term.block == "variance" else f"{term.effect:{sign}.3g}"
+    if term.block in ("mean", "drift"):
+        own = model.state_attrs(term.variables[0]).get("units", "")
+        units = compose(own, 1, model.about.time_unit, -(term.block == "drift"))
+        effect += "" if units == "1" else f" {_short(units, 14)}"
+    return [
+        curve,
+        _short(term.name, 36),
+        "always" if np.isnan(term.probability) else f"{term.probability:.2f}",
+        "" if np.isnan(term.edf) else f"{term.edf:.1f}",
+        effect,
+    ]
+
+
+def _terms(model: Model, records: Array) -> tuple[list[Block], list[str]]:
+    """The table of the terms that matter, if any does, and notes on the others."""
+    assert model.structure is not None
+    terms, owners = terms_of(model, records), model.structure.inputs.owners
+    likely = [term for term in terms if not term.probability <= _LIKELY]
+    shown = sorted(likely, key=lambda term: -term.strength)[:_MOST_TERMS]
+    blocks = ("mean", *model.structure.blocks)
+    shown.sort(key=lambda term: (blocks.index(term.block), term.variables))
+    acting = {owners[j] for term in likely for j in term.inputs}
+    notes = [
+        f"The covariate {_short(covariate.keyword)!r} is in no term that is more likely than not."
+        for k, covariate in enumerate(model.covariates)
+        if k not in acting
+    ]
+    if len(shown) < len(likely):
+        notes.append(f"These are the {len(shown)} strongest of {len(likely):,} likely terms.")
+    rows = [_term_row(model, term) for term in shown]
+    return [(["", "", "probability", "edf", "effect"], rows)] if rows else [], notes
 
 
 def _tests(model: Model, records: Array) -> Rows:
@@ -198,21 +213,20 @@ def _tests(model: Model, records: Array) -> Rows:
 
 def summarise(model: Model) -> FitSummary:
     records, method = model.flat[succeeded(model.flat)], model.method
-    curves = [
-        [
-            name,
-            _short(model.units(*RATE[name]), 24),
-            *(_number(records[f"{name}_{key}"], 3) for key in ("K_hat", "penalty", "edf", "risk")),
-            _number(np.sqrt(records[f"{name}_risk"]), 3),
-        ]
-        for name in method.curves
-    ]
-    blocks: list[tuple[list[str] | None, Rows]] = [
-        (None, _facts(model, records)),
-        (["", "units", "K_hat", "penalty", "edf", "risk", "rms error"], curves),
-        (["", "statistic", "p-value", "diagnostic"], _tests(model, records)),
-    ]
-    notes = []
+    blocks, notes = [_facts(model, records)], []
+    if model.about.family:
+        blocks.append(_parameters(model))
+    else:
+        blocks.append(_variables(model, records) if model.several else _curves(model, records))
+    if model.structure is not None:
+        table, notes = _terms(model, records)
+        blocks += table
+    blocks.append((["", "statistic", "p-value", "diagnostic"], _tests(model, records)))
+    if has_own_tails(model) and not records["passed"][:, TESTS.index("normality")].all():
+        notes.append(
+            "The residuals are not normal. At the data's own step, simulations and forecasts use "
+            "the law that they have."
+        )
     if model.dims:
         sizes = ", ".join(
             f"{_short(str(dim))}: {size}"
@@ -244,7 +258,7 @@ def summarise(model: Model) -> FitSummary:
             f"{found.name}. Rate: {found.rate}. Terms, standardised: {terms}.",
             f"Conditions: {conditions}.",
         ]
-    if isinstance(method, Likelihood) and not model.about.chosen_K:
+    if isinstance(method, Likelihood) and not model.about.chosen_K and not model.several:
         notes += [
             f"The given K is too small to hold the fit of {name}."
             for name in method.curves
