@@ -159,3 +159,22 @@ WIND = np.sin(series(DAYS)).rename("wind")
 def test_bad_covariates_are_named(time, covariates, message):
     with pytest.raises(ValueError, match=message):
         read_covariates(read_paths(series(time)), covariates)
+
+
+@pytest.mark.parametrize(
+    ("index", "keyword", "noisy", "quiet"),
+    [
+        (pd.bdate_range("2001-07-02", periods=3000), "season", 0.5, 0.0),
+        (pd.bdate_range("2001-07-02", periods=3000), "time", "2012-06-01", "2002-06-01"),
+        (pd.date_range("2001-07-02 08:00", periods=9000, freq="h").delete(100), "hour", 12, 0),
+    ],
+)
+def test_a_clock_keeps_its_zero_on_an_axis_with_holes(index, keyword, noisy, quiet):
+    turns = {"season": index.day_of_year / 365, "hour": index.hour / 24}.get(
+        keyword, np.linspace(0, 0.5, len(index))
+    )
+    sizes = np.exp(-0.5 * np.cos(2 * np.pi * np.asarray(turns)))
+    walk = pd.Series(np.cumsum(sizes * np.random.default_rng(0).standard_normal(len(index))), index)
+    results = xdiff.fit(walk, covariates=keyword)
+    high, low = (float(results.linearize(at={keyword: at}).sigma2) for at in (noisy, quiet))
+    assert high / low == pytest.approx(np.e**2, rel=0.3)

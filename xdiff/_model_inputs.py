@@ -10,7 +10,7 @@ from xdiff._methods.base import Method
 from xdiff._methods.settings import Likelihood
 from xdiff._moments.inputs import Inputs
 from xdiff._paths import Paths
-from xdiff._paths.covariates import Covariate
+from xdiff._paths.covariates import Covariate, clocks_of
 
 #: Without bins each increment is a row in memory. Rows times the variables squared stay under this.
 _MOST_ENTRIES = 10**8
@@ -98,7 +98,7 @@ def inputs_of(paths: Paths, covariates: tuple[Covariate, ...], given: dict[str, 
         None if period is None else float(period),
         _is_linear(given.get("model")),
         not indirect,
-        tuple(each.along(paths) for each in covariates if each.kind in ("cycle", "time")),
+        clocks_of(covariates, paths),
         paths.size,
     )
     _check_size(inputs)

@@ -103,11 +103,9 @@ class Context:
 
 def context_of(paths: Paths) -> tuple[Context, Timing]:
     """The context of all the data, and their timing with tick zero at its origin."""
-    origin, timing, scale = 0, paths.timing, paths.timing.scale
-    if paths.ticks is not None and paths.ticks.dtype.kind == "i":
-        origin = int(paths.ticks.flat[0])
-        if scale.weekday is not None:
-            scale = replace(scale, weekday=(scale.weekday + origin * scale.tick) % 7)
+    origin, timing, scale = paths.origin, paths.timing, paths.timing.scale
+    if origin and scale.weekday is not None:
+        scale = replace(scale, weekday=(scale.weekday + origin * scale.tick) % 7)
     labels = paths.groups.codes if paths.groups else None
     context = Context(len(paths.cell_shape), paths.ticks, labels, origin, paths.fills)
     return context, replace(timing, scale=scale)

@@ -66,6 +66,13 @@ class Paths:
         return self.fills[0]
 
     @property
+    def origin(self) -> int:
+        """The tick from which the pass counts, so that whole ticks stay exact as floats."""
+        if self.ticks is None or self.ticks.dtype.kind != "i":
+            return 0
+        return int(self.ticks.flat[0])
+
+    @property
     def several(self) -> bool:
         return len(self.components) > 1
 

@@ -1,7 +1,7 @@
 """``covariates=``: what b and σ² may depend on, beside the state."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
@@ -98,7 +98,7 @@ class Covariate:
         """A whole cycle, in the values of its coordinate."""
         return 24.0 if self.follows == "day" else 1.0
 
-    def along(self, paths: Paths) -> Callable[[Array], Array]:
+    def along(self, paths: Paths) -> "_Along":
         """The function from ``paths.ticks`` (or 0, 1, 2, ... if it has none) to numbers."""
         own = paths.timing.scale.axis
         if self.kind not in ("cycle", "time"):
@@ -166,9 +166,21 @@ class Covariate:
 class _Along:
     covariate: Covariate
     ruler: Ruler
+    origin: int = 0
 
     def __call__(self, ticks: Array) -> Array:
-        return self.covariate.number_at_place(self.ruler(ticks))
+        return self.covariate.number_at_place(self.ruler(np.add(ticks, self.origin)))
+
+
+def clocks_of(
+    covariates: Iterable[Covariate], paths: Paths
+) -> tuple[Callable[[Array], Array], ...]:
+    """For each cycle and for time, the function to its numbers from the ticks of a block.
+
+    Those count from ``paths.origin``.
+    """
+    clocks = (each.along(paths) for each in covariates if each.kind in ("cycle", "time"))
+    return tuple(replace(clock, origin=paths.origin) for clock in clocks)
 
 
 def read_covariates(
