@@ -18,6 +18,8 @@ Box = tuple[slice, ...]
 
 #: Values in a block: few enough to stay in the CPU's cache, and enough to hide Python's overhead.
 _BLOCK = 1 << 17
+#: A block of many series holds at least this many values of each.
+_LEAST_BLOCK = 4096
 #: A series is surveyed whole up to this size; beyond it, by a sample.
 _WHOLE, _SAMPLE, _STRETCHES = 1 << 17, 1 << 15, 32
 _GOLDEN = 0.6180339887498949
@@ -140,7 +142,7 @@ def slabs(values: Array, context: Context) -> Iterator[list[Box]]:
     """Boxes that cover a chunk: one list for each set of paths, in time order."""
     axes, length = context.cell_axes, values.shape[-1]
     series = math.prod(values.shape[:axes])
-    most = max(_BLOCK // series, 4096)
+    most = max(_BLOCK // series, _LEAST_BLOCK)
     # Where time is not the fastest axis, a block takes some neighbouring paths along.
     along = most if abs(values.strides[-1]) == values.itemsize else max(most // 32, 1024)
     along = min(length, along if values.size > series * length else most)
