@@ -28,7 +28,7 @@ MODELS = {
 }
 
 
-@dataclass
+@dataclass(repr=False)
 class Case:
     #: (variable, path, time); the last variable serves as the driver.
     values: np.ndarray
@@ -141,7 +141,9 @@ def close(found, expected):
 def check_bins(rows, keys, step, after, v, r, following):
     """Rows are the means over increments with the same keys, in the order of those."""
     d, squares = r.shape[1], (r[:, :, None] * r[:, None]).reshape(len(r), -1)
-    terms = np.column_stack([step**0, step, step**2, after, r, following, squares, v * step[:, None]])
+    terms = np.column_stack(
+        [step**0, step, step**2, after, r, following, squares, v * step[:, None]]
+    )
     sums = pd.DataFrame(terms).groupby(list(keys.T)).sum().values
     n, time, square, after, r, following, squares, v = np.split(
         sums, np.cumsum([1, 1, 1, 1, d, d, d * d]), axis=1
@@ -150,7 +152,7 @@ def check_bins(rows, keys, step, after, v, r, following):
     close(np.c_[rows.inputs, rows.residual], np.c_[v / time, r / n])
     close(rows.scatter, (squares / n).reshape(-1, d, d) - (r / n)[:, None] * (r / n)[..., None])
     close(rows.following * after, following)
-    close(rows.followed, np.minimum(after / time, 1)[:, 0])
+    close(rows.followed, (after / n)[:, 0])
 
 
 def check_moments(rows, v, r, following):
@@ -229,7 +231,7 @@ def test_jumps_and_spikes_are_counted_as_planted():
     shocks = np.random.default_rng(0).uniform(-(3**0.5), 3**0.5, 20_000)
     shocks[500::2000], shocks[900::4000] = 8, -20
     values = shocks.cumsum()
-    values[1500::5000] += 30
+    values[1300::5000] += 30
     case = Case(values[None, None], np.arange(20_000), np.zeros(20_000, int), None, 3000)
     _, survey, sums = sums_of(case, 1)
     rows = sums.rows(survey.pilot)

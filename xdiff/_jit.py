@@ -44,35 +44,30 @@ def _stamp(module: str) -> int:
     return stamp
 
 
-def kernel(function: F) -> F:
+def kernel(function: F, **flags: bool) -> F:
     """Compile a function that Python calls, and keep the machine code on disk."""
     # numba checks only the kernel's own file for changes, not the helpers compiled into it.
     function.__qualname__ += f"_{_stamp(function.__module__):08x}"
     try:
-        return numba.njit(cache=True, **_FLAGS)(function)
+        return numba.njit(cache=True, **flags, **_FLAGS)(function)
     except RuntimeError:  # Neither the install nor the user's cache folder is writable.
-        return numba.njit(**_FLAGS)(function)
+        return numba.njit(**flags, **_FLAGS)(function)
 
 
-def helper(function: F, **flags: bool) -> F:
-    """Compile a function that only compiled code calls."""
-    compiled = numba.njit(no_cpython_wrapper=True, **flags, **_FLAGS)(function)
+def loop(function: F) -> F:
+    """A kernel that makes no arrays. It need not count references, and compiles much sooner."""
+    return kernel(function, _nrt=False)
+
+
+def helper(function: F) -> F:
+    """Compile a function that only compiled code calls. It cannot make arrays."""
+    compiled = numba.njit(no_cpython_wrapper=True, _nrt=False, **_FLAGS)(function)
     # numba would compile it once more for each constant that it is called with.
     template = compiled.get_call_template
     compiled.get_call_template = lambda args, kws: template(
         tuple(map(numba.types.unliteral, args)), kws
     )
     return compiled
-
-
-def borrowing(function: F) -> F:
-    """A helper that neither makes nor returns arrays, and so need not count references."""
-    return helper(function, _nrt=False)
-
-
-def inlined(function: F) -> F:
-    """A large helper with one caller. Each level of calls optimises all below it again."""
-    return numba.njit(inline="always", **_FLAGS)(function)
 
 
 def frozen(array: Array, dtype: type | None = None) -> Array:

@@ -125,10 +125,8 @@ def _check_size(inputs: Inputs) -> None:
             f"The covariate 'memory' serves up to {_MOST_REMEMBERING} variables, and there are "
             f"{inputs.variables}. Project them on a few modes first."
         )
-    compressed = inputs.linear and not inputs.covariates
-    entries = inputs.variables * (1 if compressed else inputs.variables) + 4 * len(inputs)
-    most = _MOST_ENTRIES * (4 if compressed else 1) // (entries * (1 if compressed else 2))
-    if not inputs.binned and inputs.size > most:
+    most = _MOST_ENTRIES // (2 * (inputs.variables**2 + 4 * len(inputs)))
+    if not (inputs.binned or inputs.crossed) and inputs.size > most:
         raise ValueError(
             f"A model of {len(inputs)} inputs can be fitted to {most:,} observations, and there "
             f"are {inputs.size:,}. Fit a part of the record, fewer variables, or model='linear'."

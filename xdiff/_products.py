@@ -2,8 +2,11 @@
 
 import numpy as np
 
-from xdiff._jit import frozen, kernel
+from xdiff._jit import frozen, loop
 from xdiff._types import Array
+
+#: Points that are taken at a time, so that their functions stay in the fastest cache.
+_STRIP = 256
 
 
 def products(functions: Array, factors: Array) -> Array:
@@ -26,16 +29,15 @@ def sums_of_products(functions: Array, factors: Array, coefficients: Array, owne
     out = np.empty((coefficients.shape[2], len(functions)))
     _accumulate(
         frozen(functions), frozen(factors, np.uint32), frozen(coefficients.mT),
-        frozen(owner, np.int32), out,
+        frozen(owner, np.int32), np.empty(len(factors)), out,
     )  # fmt: skip
     return out
 
 
-@kernel
+@loop
 def _accumulate(
-    functions: Array, factors: Array, coefficients: Array, owner: Array, out: Array
+    functions: Array, factors: Array, coefficients: Array, owner: Array, row: Array, out: Array
 ) -> None:
-    row = np.empty(len(factors))
     for i in range(len(functions)):
         for j in range(len(factors)):
             row[j] = functions[i, factors[j, 0]] * functions[i, factors[j, 1]]
@@ -45,3 +47,32 @@ def _accumulate(
             for j in range(len(factors)):
                 total += row[j] * coefficients[owner[i], curve, j]
             out[curve, i] = total
+
+
+def sums_in_spells(functions: Array, factors: Array, coefficients: Array, spells: Array) -> Array:
+    """As `sums_of_products`, and faster where many points in a row have one owner.
+
+    Here functions are (function, point). Each line of ``spells`` is a start, a stop and an owner.
+    """
+    out, column = np.zeros((coefficients.shape[2], functions.shape[1])), np.empty(_STRIP)
+    _by_strips(functions, frozen(factors, np.uint32), frozen(coefficients), spells, column, out)
+    return out
+
+
+@loop
+def _by_strips(
+    functions: Array, factors: Array, coefficients: Array, spells: Array, column: Array, out: Array
+) -> None:
+    for spell in range(len(spells)):
+        for first in range(spells[spell, 0], spells[spell, 1], _STRIP):
+            start, size = np.uint32(first), min(int(spells[spell, 1] - first), _STRIP)
+            for j in range(len(factors)):
+                a, b, c = factors[j, 0], factors[j, 1], factors[j, 2]
+                for i in range(size):
+                    at = start + i
+                    column[i] = functions[a, at] * functions[b, at] * functions[c, at]
+                for curve in range(len(out)):
+                    weight = coefficients[spells[spell, 2], j, curve]
+                    if weight != 0:
+                        for i in range(size):
+                            out[curve, start + i] += weight * column[i]

@@ -1,41 +1,30 @@
 """Compiled B-splines. SciPy's take one knot vector per call, and a grid has one per cell."""
 
-import numpy as np
-
-from xdiff._jit import helper, kernel
+from xdiff._jit import loop
 from xdiff._types import Array
 
 
-@helper
-def spline_values(breaks: Array, degree: int, x: Array) -> tuple[Array, Array]:
-    """The ``degree + 1`` B-splines that are not zero at each x, and the index of the first.
+@loop
+def fill_designs(breaks: Array, degree: int, x: Array, designs: Array) -> None:
+    """Write the (series, point, function) design matrices into zeros, by de Boor's recursion.
 
     The knots are ``breaks`` with each end repeated. Beyond them, the end polynomials continue.
     """
-    values, first = np.empty((x.size, degree + 1)), np.empty(x.size, np.int64)
-    last, span = breaks.size - 1, 0
-    for i in range(x.size):
-        while span > 0 and x[i] < breaks[span]:
-            span -= 1
-        while span < last - 1 and x[i] >= breaks[span + 1]:
-            span += 1
-        first[i], values[i, 0] = span, 1.0
-        for j in range(1, degree + 1):
-            carried = 0.0
-            for k in range(j):
-                left, right = breaks[max(span + 1 + k - j, 0)], breaks[min(span + 1 + k, last)]
-                share = values[i, k] / (right - left)
-                values[i, k] = carried + (right - x[i]) * share
-                carried = (x[i] - left) * share
-            values[i, j] = carried
-    return values, first
-
-
-@kernel
-def fill_designs(breaks: Array, degree: int, x: Array, designs: Array) -> None:
-    """Write the (series, point, function) design matrices into zeros."""
+    last = breaks.shape[1] - 1
     for s in range(x.shape[0]):
-        values, first = spline_values(breaks[s % breaks.shape[0]], degree, x[s])
+        own, span = s % breaks.shape[0], 0
         for i in range(x.shape[1]):
-            for k in range(degree + 1):
-                designs[s, i, first[i] + k] = values[i, k]
+            while span > 0 and x[s, i] < breaks[own, span]:
+                span -= 1
+            while span < last - 1 and x[s, i] >= breaks[own, span + 1]:
+                span += 1
+            designs[s, i, span] = 1.0
+            for j in range(1, degree + 1):
+                carried = 0.0
+                for k in range(span, span + j):
+                    left = breaks[own, k + 1 - j if k >= j else 0]
+                    right = breaks[own, k + 1 if k < last else last]
+                    share = designs[s, i, k] / (right - left)
+                    designs[s, i, k] = carried + (right - x[s, i]) * share
+                    carried = (x[s, i] - left) * share
+                designs[s, i, span + j] = carried

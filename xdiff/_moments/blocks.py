@@ -17,7 +17,7 @@ from xdiff._types import Array
 Box = tuple[slice, ...]
 
 #: Values in a block: few enough to stay in the CPU's cache, and enough to hide Python's overhead.
-_BLOCK = 1 << 17
+_BLOCK = 1 << 18
 #: A block of many series holds at least this many values of each.
 _LEAST_BLOCK = 4096
 #: A series is surveyed whole up to this size; beyond it, by a sample.
@@ -50,7 +50,7 @@ class Block:
     @cached_property
     def ranges(self) -> Array:
         """The least and the greatest value as (array, series, 2); NaN if any value is."""
-        return np.array([np.c_[each.min((1, 2)), each.max((1, 2))] for each in self.values])
+        return np.array([[each.min((1, 2)), each.max((1, 2))] for each in self.values]).mT
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,8 @@ class Context:
             return None
         parts = (slice(self.cell_axes), slice(self.cell_axes, -1))
         cells, paths = ((shape if math.prod(array.shape[p]) > 1 else array.shape)[p] for p in parts)
-        spread = np.broadcast_to(array, (*cells, *paths, shape[-1]))
+        full = (*cells, *paths, shape[-1])
+        spread = array if array.shape == full else np.broadcast_to(array, full)
         return spread.reshape(math.prod(cells), math.prod(paths), shape[-1])
 
 
@@ -138,11 +139,11 @@ def split(lengths: Sequence[int], most: int) -> list[list[slice]]:
     return cuts[::-1]
 
 
-def slabs(values: Array, context: Context) -> Iterator[list[Box]]:
+def slabs(values: Array, context: Context, inputs: int = 1) -> Iterator[list[Box]]:
     """Boxes that cover a chunk: one list for each set of paths, in time order."""
     axes, length = context.cell_axes, values.shape[-1]
     series = math.prod(values.shape[:axes])
-    most = max(_BLOCK // series, _LEAST_BLOCK)
+    most = max(_BLOCK // (series * inputs), _LEAST_BLOCK)
     # Where time is not the fastest axis, a block takes some neighbouring paths along.
     along = most if abs(values.strides[-1]) == values.itemsize else max(most // 32, 1024)
     along = min(length, along if values.size > series * length else most)

@@ -2,14 +2,17 @@
 
 The cell of v is offset + gain × octaves((v − centre) × inverse). Cells are narrowest where the
 data are densest, and grow in proportion to the distance from there, so few reach far.
+octaves(y) is y for |y| < 1, and about ±log2 |y| beyond. It is read from the bits of 1 + |y|.
 """
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from xdiff._jit import frozen, helper, kernel
+from xdiff._jit import frozen, helper, loop
 from xdiff._moments import layout as L
 from xdiff._moments.inputs import Inputs
 from xdiff._types import Array
@@ -23,27 +26,28 @@ _SIZES = (1500, 20_000)
 _SPARE, _SPARE_REACH = 2, 0.3
 #: A cycle has at least this many, so that its third harmonic keeps 97% of its amplitude.
 _FEWEST_PHASES = 24
-
-
-@helper
-def octaves(y: float) -> float:
-    """y for |y| < 1, and about ±log2 |y| beyond. It is read from the float's bits, which is fast."""
-    bits = np.float64(1.0 + abs(y)).view(np.int64)
-    return math.copysign((bits - 0x3FF0000000000000) * 2.0**-52, y)
+_BITS_OF_ONE = int(np.float64(1).view(np.int64))
 
 
 @helper
 def cell_of(
     v: float, centre: float, inverse: float, gain: float, offset: float, last: float
-) -> int:
-    return int(min(max(offset + gain * octaves((v - centre) * inverse), 0.0), last))
+) -> Any:
+    y = (v - centre) * inverse
+    octaves = (np.float64(1.0 + abs(y)).view(np.int64) - _BITS_OF_ONE) * 2.0**-52
+    place = offset + gain * math.copysign(octaves, y)
+    return np.uint32(last if place > last else place if place > 0 else 0.0)
 
 
-@kernel
-def _place(v: Array, owner: Array, warps: Array, width: int, bins: Array) -> None:
-    for i in range(v.size):
-        centre, inverse, gain, offset, count = warps[owner[i]]
-        bins[i] = bins[i] * width + cell_of(v[i], centre, inverse, gain, offset, count - 1)
+@loop
+def _place(v: Array, spells: Array, warps: Array, widths: Array, bins: Array) -> None:
+    for j in range(v.shape[0]):
+        for spell in range(spells.shape[0]):
+            f, width = spells[spell, 2], widths[j]
+            centre, inverse, gain = warps[f, j, 0], warps[f, j, 1], warps[f, j, 2]
+            offset, last = warps[f, j, 3], warps[f, j, 4] - 1
+            for i in range(spells[spell, 0], spells[spell, 1]):
+                bins[i] = bins[i] * width + cell_of(v[j, i], centre, inverse, gain, offset, last)
 
 
 def step_class(step: Array) -> Array:
@@ -56,7 +60,7 @@ class Cells:
     #: (fit, input, 5): centre, inverse, gain, offset and the number of cells.
     warps: Array
 
-    @property
+    @cached_property
     def widths(self) -> Array:
         """For each input, the most cells that any fit has."""
         return self.warps[..., 4].max(0).astype(int)
@@ -65,11 +69,10 @@ class Cells:
         """A periodic input within its cells, whose first is centred on zero."""
         return turns - np.floor(turns + 0.5 / self.warps[:, j, 4][owner])
 
-    def bins(self, v: list[Array], owner: Array) -> Array:
-        """One index for the cells of all inputs."""
-        bins = np.zeros(len(owner), np.int32)
-        for j, width in enumerate(self.widths):
-            _place(frozen(v[j]), frozen(owner, np.int32), frozen(self.warps[:, j]), width, bins)
+    def bins(self, v: Array, spells: Array) -> Array:
+        """One index for the cells of all inputs (input, point). See `Increments` for spells."""
+        bins = np.zeros(v.shape[1], np.uint32)
+        _place(frozen(v), frozen(spells, np.uint32), frozen(self.warps), self.widths, bins)
         return bins
 
     def states(self, places: Array) -> Array:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from xdiff._arrays import SHARED, diagonal, ramp, ratio, sum_by
+from xdiff._arrays import SHARED, diagonal, ramp, ratio
 from xdiff._moments.increments import Increments
 from xdiff._moments.inputs import Inputs
 from xdiff._types import Array
@@ -25,10 +25,13 @@ _CHI2 = (2.0, 8.0)
 
 def harmonics(turns: Array, count: int) -> list[Array]:
     """√2 cos 2πkt and √2 sin 2πkt, for k = 1 to count."""
-    cos, sin = np.cos(2 * np.pi * turns), np.sin(2 * np.pi * turns)
-    waves = [np.sqrt(2) * cos, np.sqrt(2) * sin]
+    tangent = np.tan(np.pi * (turns - np.rint(turns)))  # Of half the angle. One call gives both.
+    share = 2 * np.sqrt(2) / (1 + tangent * tangent)
+    waves = [share - np.sqrt(2), share * tangent]
+    twice_cos, before = np.sqrt(2) * waves[0], [np.sqrt(2), 0.0]
     for _ in range(count - 1):
-        waves += [waves[-2] * cos - waves[-1] * sin, waves[-1] * cos + waves[-2] * sin]
+        waves += [twice_cos * waves[-2] - before[0], twice_cos * waves[-1] - before[1]]
+        before = waves[-4:-2]
     return waves
 
 
@@ -84,32 +87,39 @@ class Frame:
         v[..., : self.inputs.variables] -= self.mean(v)
         return v
 
-    def of(self, increments: Increments) -> tuple[list[Array], list[Array]]:
-        """The standard inputs of each increment, and the moves of the anomalies."""
+    def of(self, increments: Increments) -> tuple[Array, Array]:
+        """The standard inputs (input, increment), and the moves of the anomalies."""
         spread, d = increments.spread, self.inputs.variables
-        raw = [*increments.x, *increments.covariates(self.typical)]
-        v = [(u - spread(self.centre[:, j])) / spread(self.scale[:, j]) for j, u in enumerate(raw)]
+        v = np.empty((len(self.inputs), increments.size))
+        for j, raw in enumerate([*increments.x, *increments.covariates(self.typical)]):
+            np.subtract(raw, spread(self.centre[:, j]), out=v[j])
+            v[j] *= spread(1 / self.scale[:, j])
         for k, function in enumerate(self.mean_functions(v) if self.moving.any() else ()):
             for i in range(d):
                 v[i] -= function * spread(self.moving[:, k, i])
-        turn = None if self.inputs.period is None else 1.0
-        return v, [increments.difference(state, turn) for state in v[:d]]
+        return v, increments.difference(v[:d], None if self.inputs.period is None else 1.0)
 
 
 def frame_of(sample: Increments) -> Frame:
     """The frame that a sample suggests."""
     inputs, count = sample.inputs, len(sample.plans)
-    series = (sample.fit // sample.groups)[None]
+    starts = sample.first[:: sample.block.shape[1]][:-1][held := sample.per_series > 0]
+
+    def reduced(operation: np.ufunc, values: Array) -> Array:
+        """Over the observations of each series; zero if it has none."""
+        out = np.zeros(count)
+        out[held] = operation.reduceat(values, starts, dtype=float)
+        return out
 
     def mean(values: Array) -> Array:
-        return ratio(sum_by(series, (values * (sample.step > 0))[None], count)[0], sizes)
+        return ratio(reduced(np.add, values * (sample.step > 0)), sizes)
 
-    sizes = np.bincount(series[0], sample.step > 0, count)
+    sizes = reduced(np.add, sample.step > 0)
     root = np.sqrt(np.where(sample.step > 0, sample.step, 1))
     typical = [mean(np.abs(sample.difference(x, inputs.period)) / root) for x in sample.x]
     typical = np.where(np.transpose(typical) > 0, np.transpose(typical), 1.0)
     raw = [*sample.x, *sample.covariates(typical)]
-    sizes = np.bincount(series[0], sample.step > 0, count)
+    sizes = reduced(np.add, sample.step > 0)  # Absent drivers have left gaps.
 
     centre, pace = np.zeros((2, count, len(inputs)))
     scale = np.ones(centre.shape)
@@ -117,9 +127,7 @@ def frame_of(sample: Increments) -> Frame:
         if kind == "angle":
             scale[:, j] = inputs.period
         elif kind == "time":
-            ends = np.full((2, count), np.inf)
-            np.minimum.at(ends, (np.arange(2)[:, None], series), np.array([values, -values]))
-            low, high = np.nan_to_num(ends, posinf=0) * [[1], [-1]]
+            low, high = reduced(np.minimum, values), reduced(np.maximum, values)
             centre[:, j], scale[:, j] = (low + high) / 2, (high - low) / 2
         elif kind != "cycle":
             centre[:, j] = mean(values)

@@ -4,6 +4,10 @@ An increment is judged together with its neighbours, so a block does not count t
 end, and hands on its *edges*: the observations there. The joined edges of adjacent blocks are a
 block again, whose increments finish the job. In edges, the label −2 − g marks an increment of
 group g that has been counted.
+
+Compiled loops go through *spells*, which are consecutive increments of one fit, or through *runs*,
+which are the parts of spells that are counted and have no gap. Both are tables whose lines begin
+with a start, a stop and a fit. These are unsigned, which spares the loops a test of each index.
 """
 
 from dataclasses import dataclass
@@ -19,6 +23,8 @@ from xdiff._types import Array
 
 #: The second leg of a spike is found from the first, which has neighbours of its own.
 _HALO = 2 * L.NEIGHBOURS + 2
+#: A run is no longer than this, so that it stays in the fastest cache while its lags are summed.
+LONGEST_RUN = 1024
 
 
 def steps_of(spans: Array, usual: Array, limit: Array, flat: Array) -> Array:
@@ -50,7 +56,7 @@ class Increments:
             self.present &= ~np.isnan(block.times) & (self.plans["status"] == 0)[:, None, None]
             counts = self.present.sum(-1)
         #: Path k holds the observations from first[k] to first[k + 1].
-        self.first = np.append(0, np.cumsum(counts))
+        self.first = np.concatenate([[0], counts.cumsum()])
         self.per_series, self.size = counts.sum(1), int(self.first[-1])
         self.last = self.first[1:][counts.ravel() > 0] - 1
         self.x = tuple(self.pack(values) for values in block.values[:d])
@@ -60,7 +66,8 @@ class Increments:
 
     def pack(self, array: Array) -> Array:
         """The entries of a (series, path, time) array at the observations."""
-        array = np.broadcast_to(array, self.block.shape)
+        if array.shape != self.block.shape:
+            array = np.broadcast_to(array, self.block.shape)
         return array.reshape(-1) if self.present is None else array[self.present]
 
     def unpack(self, flat: Array) -> Array:
@@ -84,6 +91,8 @@ class Increments:
         step = np.empty(self.size)
         if self.present is None:
             spans = np.ones(1) if self.block.ticks is None else np.diff(self.block.ticks)
+            if spans.size and spans.min() == spans.max():
+                spans = spans[..., :1]
             lengths = steps_of(spans, *(each[:, None, None] for each in clock))
             step.reshape(self.block.shape)[..., :-1] = lengths
         else:
@@ -92,19 +101,46 @@ class Increments:
         return step
 
     def _label(self) -> None:
-        """Set ``fit``, the index of each increment's fit, and whether it is ``counted`` here."""
-        self.fit = np.repeat(np.arange(len(self.plans), dtype=np.int32), self.per_series)
-        self.fit *= self.groups
-        self.counted = np.ones(self.size, bool)
+        """Set the ``spells``, and whether each increment is ``counted`` here."""
+        borders = self.first[:: self.block.shape[1]]
+        fits = np.arange(len(self.plans)) * self.groups
+        self.spells, self.counted = (
+            _table(borders[:-1], borders[1:], fits),
+            np.ones(self.size, bool),
+        )
         if self.block.labels is not None:
             labels = self.pack(self.block.labels).astype(np.int32)
-            self.fit += np.maximum(np.maximum(labels, -2 - labels), 0)
             self.counted = labels >= 0
+            if self.groups > 1:
+                group = np.maximum(np.maximum(labels, -2 - labels), 0)
+                self.spells = spells_of(group + self.spread(fits))
         self.counted[self.last] = False
         if not self.starts:
             self.counted[self._near(self._reach, 0)[1]] = False
         if not self.ends:
             self.counted[self._near(0, _HALO)[1]] = False
+
+    @cached_property
+    def fit(self) -> Array:
+        """The index of each increment's fit."""
+        start, stop, fit = self.spells.T.astype(np.intp)
+        return np.repeat(fit.astype(np.int32), stop - start)
+
+    def fit_at(self, at: Array) -> Array:
+        """``fit[at]``, for a few increments."""
+        return self.spells[self.spells[:, 1].searchsorted(at, "right"), 2].astype(np.intp)
+
+    def runs(self) -> Array:
+        """The runs, each with a fourth entry: where the next gap or end of a path is."""
+        moving = self.step > 0
+        used = moving & self.counted
+        changes = np.zeros(self.size + 1, bool)
+        np.not_equal(used[1:], used[:-1], out=changes[1:-1])
+        changes[::LONGEST_RUN] = changes[self.spells[:, 0]] = True
+        borders, gaps = changes.nonzero()[0], (~moving).nonzero()[0]
+        own = used[borders[:-1]]
+        start, stop = borders[:-1][own], borders[1:][own]
+        return _table(start, stop, self.fit_at(start), gaps[gaps.searchsorted(start)])
 
     @property
     def _reach(self) -> int:
@@ -115,8 +151,8 @@ class Increments:
         """The first and last observations of each path: a (path, head + tail) mask, and where."""
         start, stop = self.first[:-1, None], self.first[1:, None]
         heads, tails = start + np.arange(head), stop - tail + np.arange(tail)
-        kept = np.c_[heads < stop, tails >= start + head]
-        return kept, np.c_[heads, tails][kept]
+        kept = np.concatenate([heads < stop, tails >= start + head], 1)
+        return kept, np.concatenate([heads, tails], 1)[kept]
 
     def edges(self) -> Array:
         """The values, ticks and labels near the ends of paths, as (array, series, path, time)."""
@@ -124,17 +160,23 @@ class Increments:
         kept, at = self._near(width, min(width, block.shape[-1] - width))
         place = at if self.present is None else np.flatnonzero(self.present)[at]
         where = np.unravel_index(place, block.shape)
-        arrays = (*block.values, block.times, 0 if block.labels is None else block.labels)
-        picked = np.array([np.broadcast_to(array, block.shape)[where] for array in arrays], float)
-        picked[-1] = np.where(self.counted[at], -2 - picked[-1], picked[-1])
-        out = np.full((len(arrays), *kept.shape), np.nan)
+
+        def pick(array: Array) -> Array:
+            return array[tuple(at * (n > 1) for at, n in zip(where, array.shape, strict=True))]
+
+        ticks = block.first_tick + where[-1] if block.ticks is None else pick(block.ticks)
+        labels = 0 if block.labels is None else pick(block.labels)
+        labels = np.where(self.counted[at], -2 - labels, labels)
+        picked = [*map(pick, block.values), ticks, labels]
+        out = np.full((len(picked), *kept.shape), np.nan)
         out[:, kept] = picked
-        return out.reshape(len(arrays), *block.shape[:2], -1)
+        return out.reshape(len(picked), *block.shape[:2], -1)
 
     def difference(self, values: Array, period: float | None = None) -> Array:
-        """The change of values over each increment, the short way round if they have a period."""
-        change = np.zeros(self.size)
-        np.subtract(values[1:], values[:-1], out=change[:-1], where=self.step[:-1] > 0)
+        """The change of values (..., observation), the short way round if they have a period."""
+        change = np.empty(values.shape)
+        np.subtract(values[..., 1:], values[..., :-1], out=change[..., :-1])
+        change[..., np.flatnonzero(self.step == 0)] = 0
         return change if period is None else change - period * np.rint(change / period)
 
     def memory(self, typical: Array) -> Array:
@@ -159,10 +201,24 @@ class Increments:
                 unknown.append(~np.isfinite(values))
                 numbers.append(np.where(unknown[-1], 0.0, values))
             else:
-                numbers.append(self.pack(next(clocks)(np.nan_to_num(self.block.times))))
+                times = self.block.times
+                known = times if self.present is None else np.nan_to_num(times)
+                numbers.append(self.pack(next(clocks)(known)))
         for mask in unknown:
             self.step[mask] = 0
         return numbers
+
+
+def spells_of(fit: Array) -> Array:
+    """The spells of points that belong to these fits."""
+    first = np.ones(len(fit) + 1, bool)
+    first[1:-1] = fit[1:] != fit[:-1]
+    borders = first.nonzero()[0]
+    return _table(borders[:-1], borders[1:], fit[borders[:-1]])
+
+
+def _table(*columns: Array) -> Array:
+    return np.array(columns, np.uint32).T.copy()
 
 
 def joined(edges: list[Array]) -> Block:

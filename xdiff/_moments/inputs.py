@@ -73,3 +73,8 @@ class Inputs:
     @property
     def binned(self) -> bool:
         return len(self) <= MOST_BINNED and not (self.remembers and self.size <= MOST_SINGLES)
+
+    @property
+    def crossed(self) -> bool:
+        """Whether the pass keeps cross moments, in place of bins or single increments."""
+        return self.linear and not self.covariates and not self.binned

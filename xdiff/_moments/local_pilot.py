@@ -1,15 +1,16 @@
 """The pilot of one input: a local line for the mean and a local level for the variance."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from xdiff._arrays import interpolate, ratio, sum_by
-from xdiff._jit import frozen, kernel
+from xdiff._jit import frozen, loop
 from xdiff._moments import layout as L
 from xdiff._moments.cells import cell_of
-from xdiff._moments.increments import Increments
+from xdiff._moments.increments import Increments, spells_of
 from xdiff._moments.pilot import Pilot, Residuals
 from xdiff._moments.rows import Rows
 from xdiff._types import Array
@@ -37,25 +38,28 @@ class LocalPilot(Pilot):
         return table
 
     def _cells_of(self, v: Array) -> Array:
-        owner = np.repeat(np.arange(len(v)), v.shape[1])
-        return self.cells.bins([v.ravel()], owner).reshape(v.shape[:2])
+        spells = spells_of(np.repeat(np.arange(len(v)), v.shape[1]))
+        return self.cells.bins(v.reshape(1, -1), spells).reshape(v.shape[:2]).astype(np.intp)
 
     def rates(self, v: Array) -> tuple[Array, Array]:
         own = self.table[np.arange(len(v))[:, None], self._cells_of(v), :, None]
         return own[:, :, _INTERCEPT] + own[:, :, _SLOPE] * v, own[:, :, _PRECISION] ** -2
 
     def zones(self, fit: Array, v: Array) -> Array:
-        return self.table[fit, self.cells.bins([v], fit), _ZONE].astype(int)
+        return self.table[fit, self.cells.bins(v[None], spells_of(fit)), _ZONE].astype(int)
 
-    def _rates_of(self, increments: Increments) -> Residuals:
-        v, move, mean, precision = np.empty((4, increments.size))
-        bins = np.empty(increments.size, np.int32)
-        frames = np.c_[self.frame.centre, 1 / self.frame.scale, self.cells.warps[:, 0]]
+    def _residuals(self, increments: Increments, exposure: Array) -> Residuals:
+        v, move, r, precision = (np.empty((1, increments.size)) for _ in range(4))
+        bins = np.empty(increments.size, np.uint32)
         _look_up(
-            frozen(increments.x[0]), increments.step, increments.fit, frames, frozen(self.table),
-            v, move, mean, precision, bins,
+            frozen(increments.x[0]), increments.step, exposure[0], increments.spells, self._frames,
+            frozen(self.table), v[0], move[0], r[0], precision[0], bins,
         )  # fmt: skip
-        return Residuals((v,), (move,), (mean,), (precision,), bins)
+        return Residuals(v, move, r, precision, bins)
+
+    @cached_property
+    def _frames(self) -> Array:
+        return frozen(np.hstack([self.frame.centre, 1 / self.frame.scale, self.cells.warps[:, 0]]))
 
     def _fitted(self, rows: Rows, exposure: Array, weight: Array, squares: Array) -> Self:
         x, cell, width = rows.inputs[..., 0], self._cells_of(rows.inputs), self.table.shape[1]
@@ -161,25 +165,29 @@ def _kept(chi2: Array, spent: Array, parts: Array, window: _Window) -> Array:
     return np.maximum(overall, alone).clip(0, 1)
 
 
-@kernel
+@loop
 def _look_up(
     x: Array,
     step: Array,
-    fit: Array,
+    exposure: Array,
+    spells: Array,
     frames: Array,
     table: Array,
     v: Array,
     move: Array,
-    mean: Array,
+    r: Array,
     precision: Array,
     bins: Array,
 ) -> None:
-    for i in range(x.size):
-        f = fit[i]
-        v[i] = (x[i] - frames[f, 0]) * frames[f, 1]
-        move[i] = (x[i + 1] - x[i]) * frames[f, 1] if step[i] > 0 else 0.0
-        cell = cell_of(
-            v[i], frames[f, 2], frames[f, 3], frames[f, 4], frames[f, 5], frames[f, 6] - 1
-        )
-        mean[i] = table[f, cell, _INTERCEPT] + table[f, cell, _SLOPE] * v[i]
-        precision[i], bins[i] = table[f, cell, _PRECISION], cell
+    for spell in range(spells.shape[0]):
+        start, stop, f = spells[spell, 0], spells[spell, 1], spells[spell, 2]
+        origin, unit, centre, inverse = frames[f, 0], frames[f, 1], frames[f, 2], frames[f, 3]
+        gain, offset, last = frames[f, 4], frames[f, 5], frames[f, 6] - 1
+        for i in range(start, stop):  # Apart from the table, so that it takes many at a time.
+            v[i] = state = (x[i] - origin) * unit
+            move[i] = (x[i + 1] - x[i]) * unit if step[i] > 0 else 0.0
+            bins[i] = cell_of(state, centre, inverse, gain, offset, last)
+        for i in range(start, stop):
+            cell = bins[i]
+            rate = table[f, cell, _INTERCEPT] + table[f, cell, _SLOPE] * v[i]
+            r[i], precision[i] = move[i] - rate * exposure[i], table[f, cell, _PRECISION]

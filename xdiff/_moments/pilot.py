@@ -25,13 +25,13 @@ _CLASS_PRIOR = 5.0
 
 
 class Residuals(NamedTuple):
-    """Increments under a pilot. Tuples run over the inputs or the variables."""
+    """Increments under a pilot, as (input, increment) or (variable, increment)."""
 
-    v: tuple[Array, ...]
-    moves: tuple[Array, ...]
-    r: tuple[Array, ...]
+    v: Array
+    moves: Array
+    r: Array
     #: 1 / (the pilot's standard deviation), so that z = r × precision.
-    precision: tuple[Array, ...]
+    precision: Array
     bins: Array
 
 
@@ -58,8 +58,8 @@ class Pilot(ABC):
         """The mean and the variance per usual step (fit, point, variable) at standard inputs."""
 
     @abstractmethod
-    def _rates_of(self, increments: Increments) -> Residuals:
-        """As `residuals` for steps of the usual length, with the mean in place of r."""
+    def _residuals(self, increments: Increments, exposure: Array) -> Residuals:
+        """Residuals from ``exposure × rate``, with the precision of a usual step."""
 
     @abstractmethod
     def _fitted(self, rows: Rows, exposure: Array, weight: Array, squares: Array) -> Self:
@@ -81,18 +81,13 @@ class Pilot(ABC):
         return step * factors[..., 0], np.maximum(step, SHORTEST) * factors[..., 1]
 
     def residuals(self, increments: Increments) -> Residuals:
-        found, step = self._rates_of(increments), increments.step
-        exposures, spreads = [step] * len(found.r), [step] * len(found.r)
-        if self.uneven:
-            factors = self.by_class[increments.fit, step_class(step)]
-            exposures = list(step * factors[..., 0].T)
-            spreads = list(np.maximum(step, SHORTEST) * factors[..., 1].T)
-        for move, r, precision, exposure, spread in zip(
-            found.moves, found.r, found.precision, exposures, spreads, strict=True
-        ):
-            np.subtract(move, r * exposure, out=r)
-            if self.uneven:
-                precision /= np.sqrt(spread)
+        step = increments.step
+        if not self.uneven:
+            return self._residuals(increments, step[None])
+        own = increments.fit * L.CLASSES + step_class(step)
+        of_mean, of_variance = self.by_class.reshape(-1, *self.by_class.shape[2:]).T
+        found = self._residuals(increments, step * of_mean.take(own, 1))
+        found.precision[:] /= np.sqrt(np.maximum(step, SHORTEST) * of_variance.take(own, 1))
         return found
 
     def refitted(self, rows: Rows, under: "Pilot", cap: float = 1.0) -> Self:

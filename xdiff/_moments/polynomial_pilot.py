@@ -13,7 +13,7 @@ from xdiff._moments.increments import Increments
 from xdiff._moments.inputs import Inputs
 from xdiff._moments.pilot import Pilot, Residuals
 from xdiff._moments.rows import Rows
-from xdiff._products import products, sums_of_products
+from xdiff._products import products, sums_in_spells
 from xdiff._types import Array
 
 #: Increments for each column of the mean beyond the linear ones, and the most such columns.
@@ -24,12 +24,18 @@ _HELD = 3.5
 _WIDEST = 40.0
 
 
-def _functions(v: list[Array] | Array, inputs: Inputs) -> Array:
-    """1, then for each input: itself and itself held, or three harmonics."""
-    functions = [np.ones(v[0].shape)]
+def _functions(v: Array, inputs: Inputs) -> Array:
+    """1, then for each input: itself and itself held, or three harmonics. These axes come first."""
+    functions, k = np.empty((1 + 2 * len(v) + 4 * inputs.periodic.sum(), *v.shape[1:])), 1
+    functions[0] = 1
     for values, periodic in zip(v, inputs.periodic, strict=True):
-        functions += harmonics(values, 3) if periodic else [values, values.clip(-_HELD, _HELD)]
-    return np.stack(functions, -1)
+        if periodic:
+            np.stack(harmonics(values, 3), out=functions[k : k + 6])
+        else:
+            functions[k] = values
+            values.clip(-_HELD, _HELD, out=functions[k + 1])
+        k += 6 if periodic else 2
+    return functions
 
 
 @cache
@@ -82,24 +88,29 @@ class PolynomialPilot(Pilot):
 
     def _design(self, v: Array) -> Array:
         inputs = self.frame.inputs
-        functions = _functions(np.moveaxis(v, -1, 0), inputs)
+        functions = np.moveaxis(_functions(np.moveaxis(v, -1, 0), inputs), 0, -1)
         return products(functions, _columns(inputs.kinds, inputs.linear, inputs.direct)[0])
 
     def rates(self, v: Array) -> tuple[Array, Array]:
         mean, logged = np.split(self._design(v) @ self.coefficients, 2, axis=-1)
         return mean, np.exp(logged.clip(-_WIDEST, _WIDEST))
 
-    def _rates_of(self, increments: Increments) -> Residuals:
-        inputs, fit = self.frame.inputs, increments.fit
+    def _residuals(self, increments: Increments, exposure: Array) -> Residuals:
+        inputs, spells = self.frame.inputs, increments.spells
         v, moves = take(self.frame, slice(None, None, increments.groups)).of(increments)
         for j in np.flatnonzero(inputs.periodic):
-            v[j] = self.cells.wrapped(v[j], fit if len(self.slope) > 1 else fit[:1], j)
+            owner = increments.fit if len(self.slope) > 1 else np.zeros(1, int)
+            v[j] = self.cells.wrapped(v[j], owner, j)
         factors = _columns(inputs.kinds, inputs.linear, inputs.direct)[0]
-        sums = sums_of_products(_functions(v, inputs), factors, self.coefficients, fit)
-        mean, logged = np.split(sums, 2)
-        precision = np.exp(-0.5 * logged.clip(-_WIDEST, _WIDEST))
-        bins = self.cells.bins(v, fit) if inputs.binned else np.zeros(0, np.int32)
-        return Residuals(tuple(v), tuple(moves), tuple(mean), tuple(precision), bins)
+        sums = sums_in_spells(_functions(v, inputs), factors, self.coefficients, spells)
+        r, precision = sums[: len(moves)], sums[len(moves) :]  # So far, the mean and log variance.
+        r *= exposure
+        np.subtract(moves, r, out=r)
+        precision.clip(-_WIDEST, _WIDEST, out=precision)
+        precision *= -0.5
+        np.exp(precision, out=precision)
+        bins = self.cells.bins(v, spells) if inputs.binned else np.zeros(0, np.uint32)
+        return Residuals(v, moves, r, precision, bins)
 
     def _fitted(self, rows: Rows, exposure: Array, weight: Array, squares: Array) -> Self:
         inputs, design = self.frame.inputs, self._design(rows.inputs)

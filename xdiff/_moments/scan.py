@@ -14,6 +14,10 @@ from xdiff._moments.sums import Sums
 from xdiff._moments.survey import Survey
 from xdiff._types import Array
 
+# glibc hands freed memory back to the system, and each block would pay for its pages anew, which
+# triples the time of a pass. Once it has seen an array of this size freed, it keeps twice as much.
+np.empty(30 << 20, np.uint8)
+
 
 class _Scanner:
     def __init__(self, survey: Survey, powers: PowerCells | None) -> None:
@@ -50,7 +54,7 @@ def scan(
     """Sum a chunk. ``starts`` and ``ends`` say whether it holds the first and the last time."""
     scanner = _Scanner(survey, powers)
     handed = []
-    for boxes in slabs(arrays[0], context):
+    for boxes in slabs(arrays[0], context, len(survey.inputs)):
         alone = len(boxes) == 1
         blocks = (context.within(box).block([array[box] for array in arrays]) for box in boxes)
         edges = [scanner.add(block, starts and alone, ends and alone) for block in blocks]

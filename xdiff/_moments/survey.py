@@ -1,6 +1,7 @@
 """The survey: from a bounded sample, each series' clock, coordinates, cells, pilot and screens."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -57,7 +58,7 @@ class Survey:
     def groups(self) -> int:
         return len(self.screens) // len(self.plans)
 
-    @property
+    @cached_property
     def rules(self) -> Array:
         """How large increments are judged: (fit, variable, cut / trust / coarse)."""
         return _rules(self.pilot, self.screens["cut"], self.screens["trust"])
@@ -134,9 +135,9 @@ def take_survey(sample: Block, inputs: Inputs, whole: bool, groups: int, timing:
     for cap in (S.CUT, 1.0):
         increments.step[:] = step
         sums = Sums.zero(pilot, count)
-        found, z = sums.add(increments, pilot, _rules(pilot, S.CUT, 0.5))
+        found = sums.add(increments, pilot, _rules(pilot, S.CUT, 0.5))
         pilot = pilot.refitted(sums.rows(pilot), under=pilot, cap=cap)
-    screens = _screens(increments, found, z, _periods(pilot, plans["usual"].repeat(groups), scale))
+    screens = _screens(increments, found, _periods(pilot, plans["usual"].repeat(groups), scale))
     return Survey(
         plans,
         ranges,
@@ -197,9 +198,10 @@ def _first_pilot(sample: Increments, ordered: Array, whole: bool) -> Pilot:
     if inputs.plain:
         standard = [(ordered - frame.centre) / frame.scale]
         standard[0][plans["status"] > 0] = np.nan
-    else:
-        v = frame.of(sample)[0] if inputs.binned else [sample.step] * len(inputs)
-        standard = [np.sort(sample.unpack(each).reshape(len(plans), -1)) for each in v]
+    elif inputs.binned:
+        standard = [np.sort(sample.unpack(v).reshape(len(plans), -1)) for v in frame.of(sample)[0]]
+    else:  # The cells go unused.
+        standard = [np.zeros((len(plans), 1))] * len(inputs)
     each_fit = np.repeat(np.arange(len(plans)), groups)
     cells, frame = take(lay_out(standard, inputs, whole, groups), each_fit), take(frame, each_fit)
     variance = np.pi / 2 * (frame.typical / frame.scale[:, :d]) ** 2
@@ -224,7 +226,7 @@ def _periods(pilot: Pilot, usual: Array, scale: Scale) -> Array:
     return np.where((steps >= 3.9) & ~followed, periods, np.nan)
 
 
-def _screens(sample: Increments, found: Residuals, z: Array, periods: Array) -> Array:
+def _screens(sample: Increments, found: Residuals, periods: Array) -> Array:
     at = np.flatnonzero(sample.counted & (sample.step > 0))
     if sample.groups > 1:
         at = at[np.argsort(sample.fit[at], kind="stable")]
@@ -236,6 +238,6 @@ def _screens(sample: Increments, found: Residuals, z: Array, periods: Array) -> 
     tick, driven = table(sample.tick), "driver" in sample.inputs.kinds
     screens = [
         S.screen(used, S.Steps(*map(table, own)), tick, periods, driven)
-        for own in zip(z, found.v, found.moves, found.precision, strict=False)
+        for own in zip(found.r * found.precision, found.v, found.moves, found.precision, strict=False)
     ]
     return np.stack(screens, -1)

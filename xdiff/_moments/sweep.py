@@ -1,86 +1,103 @@
-"""The compiled loops of the pass. Each adds the counted increments of a block to some sums."""
+"""The compiled loops of the pass. Each runs over *runs* of increments: see ``increments.py``."""
 
-from xdiff._jit import kernel
+from xdiff._jit import loop
 from xdiff._moments import layout as L
 from xdiff._types import Array
 
 
-@kernel
+@loop
+def mark_large(r: Array, precision: Array, spells: Array, cuts: Array, marks: Array) -> None:
+    """Mark (variable, increment) where |z| is over the cut (fit, variable)."""
+    for k in range(r.shape[0]):
+        for spell in range(spells.shape[0]):
+            cut = cuts[spells[spell, 2], k]
+            for i in range(spells[spell, 0], spells[spell, 1]):
+                marks[k, i] = abs(r[k, i] * precision[k, i]) > cut
+
+
+@loop
 def add_to_bins(
     v: tuple[Array, ...],
     moves: tuple[Array, ...],
     r: tuple[Array, ...],
     step: Array,
-    counted: Array,
-    fit: Array,
+    runs: Array,
     bins: Array,
     sums: Array,
-    extents: Array,
 ) -> None:
-    """Add to sums (fit, bin, lane), laid out as `Lanes`, and widen extents (fit, input, 2)."""
+    """Add to sums (fit, bin, lane), laid out as `Lanes`."""
     p, d = len(v), len(r)
-    for i in range(step.size):
-        if not (counted[i] and step[i] > 0):
-            continue
-        f, b, length = fit[i], bins[i], step[i]
-        sums[f, b, 0] += 1.0
-        sums[f, b, 1] += length
-        sums[f, b, 2] += length * length
-        sums[f, b, 3] += step[i + 1]
-        for j in range(p):
-            value = v[j][i]
-            sums[f, b, 4 + j] += value * length
-            end = value + moves[j][i] if j < d else value
-            if min(value, end) < extents[f, j, 0]:
-                extents[f, j, 0] = min(value, end)
-            if max(value, end) > extents[f, j, 1]:
-                extents[f, j, 1] = max(value, end)
-        lane = 4 + p + 2 * d
-        for j in range(d):
-            sums[f, b, 4 + p + j] += r[j][i]
-            sums[f, b, 4 + p + d + j] += moves[j][i + 1] if step[i + 1] > 0 else 0.0
-            for k in range(j + 1):
-                sums[f, b, lane] += r[j][i] * r[k][i]
-                lane += 1
+    for run in range(runs.shape[0]):
+        f = runs[run, 2]
+        for i in range(runs[run, 0], runs[run, 1]):
+            b, length, after = bins[i], step[i], step[i + 1]
+            if length == 1.0 and after == 1.0:
+                sums[f, b, 4] += 1.0
+            else:
+                sums[f, b, 0] += 1.0
+                sums[f, b, 1] += length
+                sums[f, b, 2] += length * length
+                sums[f, b, 3] += after
+            for j in range(p):
+                sums[f, b, 5 + j] += v[j][i] * length
+            lane = 5 + p + 2 * d
+            for j in range(d):
+                residual = r[j][i]
+                sums[f, b, 5 + p + j] += residual
+                if after > 0:
+                    sums[f, b, 5 + p + d + j] += moves[j][i + 1]
+                for k in range(j + 1):
+                    sums[f, b, lane] += residual * r[k][i]
+                    lane += 1
 
 
-@kernel
+@loop
 def add_z_sums(
-    z: Array, tamed: Array, precision: Array, runs: Array, fit: Array, sums: Array
+    r: Array, precision: Array, marks: Array, runs: Array, cuts: Array, tamed: Array, sums: Array
 ) -> None:
-    """Add to sums (fit, Z_SUMS). ``z`` is zero outside the core, and ``tamed`` is z within the cut.
+    """Add z = r × precision (variable, increment) to sums (fit, variable, Z_SUMS).
 
-    Each row of ``runs`` holds the start and the stop of counted increments of one fit, and the
-    stop of the stretch without gaps in which they lie.
+    ``tamed`` is room for a run and its lags. In products, z is held within the cut, and a jump
+    counts as zero because it says nothing of the next step.
     """
-    for run in range(len(runs)):
-        start, stop, end = runs[run, 0], runs[run, 1], runs[run, 2]
-        out = sums[fit[start]]
-        first = second = third = fourth = 0.0
-        for value in z[start:stop]:
-            square = value * value
-            first, second = first + value, second + square
-            third, fourth = third + square * value, fourth + square * square
-        out[L.Z0] += stop - start
-        out[L.Z1] += first
-        out[L.Z2] += second
-        out[L.Z3] += third
-        out[L.Z4] += fourth
-        for lag in range(min(L.LAGS + 1, end - start)):
-            pairs = min(stop, end - lag) - start
-            here, there = tamed[start:], tamed[start + lag :]
-            product = square = 0.0
-            for i in range(pairs):
-                term = here[i] * there[i]
-                product, square = product + term, square + term * term
-            out[L.PAIRS + lag] += pairs
-            out[L.PRODUCTS + lag] += product
-            if 0 < lag <= L.CLUSTER:
-                out[L.CLUSTERED] += square
-                out[L.CLUSTER_PAIRS] += pairs
-            if lag == 1:
-                here, there, weight = precision[start:], precision[start + 1 :], 0.0
+    for k in range(r.shape[0]):
+        for run in range(runs.shape[0]):
+            start, f = runs[run, 0], runs[run, 2]
+            size, left, cut = int(runs[run, 1] - start), int(runs[run, 3] - start), cuts[f, k]
+            for i in range(size + L.LAGS if size + L.LAGS < left else left):
+                z = r[k, start + i] * precision[k, start + i]
+                z = cut if z > cut else -cut if z < -cut else z
+                tamed[i] = 0.0 if marks[k, start + i] == L.HUGE else z
+
+            first = second = third = fourth = tail2 = tail4 = weight = 0.0
+            for i in range(size):
+                z = r[k, start + i] * precision[k, start + i]
+                core, tail = (z, 0.0) if marks[k, start + i] == L.CORE else (0.0, z * z)
+                square = core * core
+                first, second = first + core, second + square
+                third, fourth = third + square * core, fourth + square * square
+                tail2, tail4 = tail2 + tail, tail4 + tail * tail
+                if i + 1 < left:
+                    weight += precision[k, start + i] * precision[k, start + i + 1]
+            sums[f, k, L.Z0] += size
+            sums[f, k, L.Z1] += first
+            sums[f, k, L.Z2] += second
+            sums[f, k, L.Z3] += third
+            sums[f, k, L.Z4] += fourth
+            sums[f, k, L.TAIL2] += tail2
+            sums[f, k, L.TAIL4] += tail4
+            sums[f, k, L.PAIR_WEIGHT] += weight
+
+            for lag in range(L.LAGS + 1 if left > L.LAGS else left):
+                pairs = size if size + lag < left else left - lag
+                product = square = 0.0
                 for i in range(pairs):
-                    weight += here[i] * there[i]
-                out[L.PAIR_WEIGHT] += weight
-                out[L.PAIR_SQUARE] += square
+                    term = tamed[i] * tamed[i + lag]
+                    product, square = product + term, square + term * term
+                sums[f, k, L.PAIRS + lag] += pairs
+                sums[f, k, L.PRODUCTS + lag] += product
+                if 0 < lag <= L.CLUSTER:
+                    sums[f, k, L.CLUSTERED] += square
+                    sums[f, k, L.CLUSTER_PAIRS] += pairs
+                if lag == 1:
+                    sums[f, k, L.PAIR_SQUARE] += square

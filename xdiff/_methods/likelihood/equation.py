@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from xdiff._arrays import SHARED, diagonal
-from xdiff._jit import frozen, kernel
+from xdiff._jit import frozen, loop
 from xdiff._methods.structure import Structure
 from xdiff._products import products, sums_of_products
 from xdiff._types import Array
@@ -135,7 +135,7 @@ class Equation:
         return self.drift(functions, theta[0]), valid(matrices)
 
 
-@kernel
+@loop
 def _tabulate(
     v: Array, nodes: Array, table: Array, periodic: Array, first: Array, lasting: Array, out: Array
 ) -> None:

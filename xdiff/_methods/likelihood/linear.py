@@ -1,10 +1,9 @@
-"""The best linear model of the rows: a start for the solver, and all that a linear fit needs."""
+"""The best linear model of the rows, which is a start for the solver."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from xdiff._arrays import map_arrays, ratio
 from xdiff._methods.residual_moments import weakest_memory
 from xdiff._moments.rows import Rows
 from xdiff._types import Array
@@ -42,32 +41,3 @@ def with_memory(rows: Rows) -> tuple[Rows, Array, Array]:
     added = ((modes * (np.exp(logs) - values)[:, None]) @ undo).real
     mean = rows.mean + step * ((x - centre) @ added.mT)
     return replace(rows, mean=mean), ((modes * logs[:, None]) @ undo).real, logs
-
-
-def compressed(rows: Rows) -> Rows:
-    """2d rows for each class of step, with the same moments up to the second: sigma points."""
-    parts = [_sigma_rows(rows, kind) for kind in np.unique(rows.step_class)]
-    return map_arrays(lambda *each: np.concatenate(each, 1), *parts)
-
-
-def _sigma_rows(rows: Rows, kind: int) -> Rows:
-    count, d = rows.count * (rows.step_class == kind), rows.mean.shape[-1]
-    share, ones = rows.share(count)[..., None], np.ones((len(count), 2 * d))
-    y = np.concatenate([rows.mean, rows.residual, rows.following], -1)
-    centre, covariance, slopes = _regress(rows.inputs, y, share)
-    level = (share * y).sum(1, keepdims=True)
-    values, vectors = np.linalg.eigh(covariance)
-    root = (vectors * np.sqrt(d * values.clip(0))[:, None]) @ vectors.mT
-    offsets = np.concatenate([root, -root], 1)
-    mean, residual, following = np.split(level + offsets @ slopes, 3, -1)
-    left = rows.mean - level[..., :d] - (rows.inputs - centre) @ slopes[..., :d]
-
-    def mean_of(values: Array) -> Array:
-        return (share[..., 0] * values).sum(1, keepdims=True) * ones
-
-    step = mean_of(rows.step) + (mean_of(rows.step) == 0)
-    return Rows(
-        count.sum(1, keepdims=True) / (2 * d) * ones, step, ratio(mean_of(rows.step**2), step) + (mean_of(rows.step) == 0),
-        np.full(ones.shape, kind), np.zeros(ones.shape, int), centre + offsets, mean, residual,
-        ((share * left).mT @ left)[:, None] * ones[..., None, None], following, mean_of(rows.followed),
-    )  # fmt: skip

@@ -12,7 +12,6 @@ from xdiff._methods.likelihood.families import fit_family
 from xdiff._methods.likelihood.general_fit import fit_general, substeps_for
 from xdiff._methods.likelihood.hypotheses import HYPOTHESES
 from xdiff._methods.likelihood.jumps import find_jumps
-from xdiff._methods.likelihood.linear import compressed
 from xdiff._methods.likelihood.noise import Evidence, autocorrelations
 from xdiff._methods.likelihood.observation import observe
 from xdiff._methods.likelihood.plain_fit import fit_plain, is_memoryless
@@ -131,8 +130,6 @@ class LikelihoodSolver(Solver):
         records = start_records(self.dtype, survey, sums, rows.count.sum(1), request.size)
         moved = np.einsum("fr,frii->fi", rows.count, rows.scatter + rows.mean[..., None] ** 2)
         records["status"][(records["status"] == 0) & (moved <= 0).any(1)] = Status.CONSTANT
-        if inputs.linear and not inputs.binned and not inputs.covariates:
-            rows = compressed(rows)
 
         moments = ResidualMoments.of(survey, sums)
         excess = self._evidence(survey, moments).posterior(evidence - self._of_mixtures(survey))
