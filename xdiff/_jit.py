@@ -70,6 +70,11 @@ def helper(function: F) -> F:
     return compiled
 
 
+def inlined(function: F) -> F:
+    """A helper with loops and one caller. Each level of calls would optimise them again."""
+    return numba.njit(inline="always", **_FLAGS)(function)
+
+
 def frozen(array: Array, dtype: type | None = None) -> Array:
     """A read-only C array, so that the kernels are compiled for one type only."""
     view: Array = np.ascontiguousarray(array, dtype).view()

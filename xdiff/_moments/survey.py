@@ -238,6 +238,8 @@ def _screens(sample: Increments, found: Residuals, periods: Array) -> Array:
     tick, driven = table(sample.tick), "driver" in sample.inputs.kinds
     screens = [
         S.screen(used, S.Steps(*map(table, own)), tick, periods, driven)
-        for own in zip(found.r * found.precision, found.v, found.moves, found.precision, strict=False)
+        for own in zip(
+            found.r * found.precision, found.v, found.moves, found.precision, strict=False
+        )
     ]
     return np.stack(screens, -1)

@@ -12,7 +12,6 @@ import numpy as np
 import xarray as xr
 
 from xdiff._arrays import interpolate
-from xdiff._results import markov
 from xdiff._results.curves import jump_variance
 from xdiff._results.dynamics import DRAWS, draws, fineness, in_batches, mesh, narrowed
 from xdiff._results.estimates import own_range, report_axis, states_of, within
@@ -80,6 +79,8 @@ def _process(model: Model, records: Array, x: Array, walls: Walls, exits: Array)
 
 def _jump_rates(record: Record, process: _Process, k: int) -> Array:
     """The Markov chain of the estimate of fit k, with the jumps that `simulate` gives it."""
+    from xdiff._results import markov  # It loads numba.
+
     x, rate = process.x[k], record["jump_rate"]
     size = np.sqrt(np.maximum(process.variance[k, :, 0] - process.sigma2[k], 0) / rate)
     skew = np.clip(record["jump_size_mean"] / record["jump_size_std"], -1, 1)
@@ -158,6 +159,8 @@ def _on_report(
 
 def _density(model: Model, records: Array, fine: int) -> tuple[Array, Array, str | None]:
     """The band of the stationary density, its states, and why a fit has none."""
+    from xdiff._results import markov  # It loads numba.
+
     walls = find_walls(model, records)
     x = narrowed(mesh(records, fine), walls.place)
     process = _process(model, records, x, walls, np.zeros((len(x), 2), bool))
@@ -210,6 +213,8 @@ def _exit_time(
     model: Model, records: Array, fine: int, ends: Array, exits: Array, states: Array
 ) -> Array:
     """The band of the time to leave through the ``ends`` (fit, 2) that are ``exits``."""
+    from xdiff._results import markov  # It loads numba.
+
     x = narrowed(mesh(records, fine), ends)
     process = _process(model, records, x, find_walls(model, records), exits)
     band = _banded(markov.diffusion_exit_time(x, process.variance, process.drift, exits))

@@ -11,14 +11,15 @@ The grid's own diffusion enters no source, so it cannot pass for σ².
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from xdiff._jit import frozen, helper, kernel
+from xdiff._jit import frozen, helper, inlined, loop
 from xdiff._types import Array
 
 _GAMMA = 1 - math.sqrt(0.5)
+_AHEAD = (1 - 2 * _GAMMA) / _GAMMA
 #: Pieces of time for each relaxation time, which keep the scheme's error near 0.1%; and the most
 #: between two times, by when the slow modes are all that is left.
 _PIECES, _MOST_PIECES = 7, 12
@@ -53,7 +54,8 @@ def cumulants(
     values = np.empty((*times.shape, 4, x.shape[1]))
     changes = np.empty((*times.shape, 2, *ds.shape[1:]))
     arrays = (_generator(x, s, b), s, b, ds, db, spans, pieces * (spans > 0), order)
-    _advance(*map(frozen, arrays), values, changes)
+    room = *np.empty((2, x.shape[1], 4 + 2 * ds.shape[2])), np.empty((x.shape[1], 3))
+    _advance(*map(frozen, arrays), *room, values, changes)
     return Cumulants(values, changes)
 
 
@@ -87,70 +89,73 @@ def _generator(x: Array, s: Array, b: Array) -> Array:
     return np.stack([rates, slope, bend], 2)
 
 
+# Below, the state is (node, column). Its columns are the four cumulants, then the derivatives of μ,
+# and then those of v. The source of each needs only columns before it.
+
+
 @helper
-def _solve(chain: Array, time: float, rows: Array, upper: Array) -> None:
-    """rows = (I − time L)⁻¹ rows, by Thomas' algorithm."""
-    size, width = rows.shape
+def _apply(chain: Array, i: int, operator: int, state: Array, k: int) -> float:
+    """∂ (operator 1) or ∂² (2) of column k at node i. The weight of a missing side is zero."""
+    below, above = state[i - 1, k] - state[i, k], state[i + 1 - state.shape[0], k] - state[i, k]
+    return chain[i, operator, 0] * below + chain[i, operator, 1] * above
+
+
+@helper
+def _factorise(chain: Array, h: float, factors: Array) -> None:
+    """Thomas' algorithm for (I − h L)⁻¹: each node's scale, and the weights of its neighbours."""
     carried = 0.0
-    for i in range(size):
-        below, above = time * chain[i, 0, 0], time * chain[i, 0, 1]
-        inverse = 1 / (1 + above + below * (1 - carried))
-        upper[i] = carried = above * inverse
-        here, before = rows[i], rows[i - 1]
-        for k in range(width):
-            here[k] = (here[k] + below * before[k]) * inverse
-    for i in range(size - 2, -1, -1):
-        here, after, weight = rows[i], rows[i + 1], upper[i]
-        for k in range(width):
-            here[k] += weight * after[k]
+    for i in range(factors.shape[0]):
+        below, above = h * chain[i, 0, 0], h * chain[i, 0, 1]
+        scale = 1 / (1 + above + below * (1 - carried))
+        carried = above * scale
+        factors[i, 0], factors[i, 1], factors[i, 2] = scale, below * scale, carried
+
+
+@inlined
+def _solve(factors: Array, state: Array, first: Any, count: int) -> None:
+    """Apply (I − h L)⁻¹ to some columns."""
+    for i in range(state.shape[0]):
+        scale, below = factors[i, 0], factors[i, 1]
+        for k in range(first, first + count):
+            state[i, k] = scale * state[i, k] + below * state[i - 1, k]
+    for i in range(state.shape[0] - 2, -1, -1):
+        above = factors[i, 2]
+        for k in range(first, first + count):
+            state[i, k] += above * state[i + 1, k]
 
 
 @helper
-def _apply(weights: Array, f: Array, i: int) -> float:
-    """∂f or ∂²f at node i. The weights of a side that is missing are zero."""
-    return weights[0] * (f[i - 1, 0] - f[i, 0]) + weights[1] * (f[(i + 1) % len(f), 0] - f[i, 0])
+def _source(chain: Array, i: int, s: float, b: float, state: Array, order: int) -> float:
+    """That of a cumulant at node i."""
+    if order == 0:
+        return b
+    stretch = 1 + _apply(chain, i, 1, state, 0)
+    if order == 1:
+        return s * stretch * stretch
+    slope = _apply(chain, i, 1, state, 1)
+    if order == 2:
+        return 3 * s * stretch * slope
+    return s * (4 * stretch * _apply(chain, i, 1, state, 2) + 3 * slope * slope)
 
 
-@helper
-def _stage(
-    chain: Array,
-    s: Array,
-    b: Array,
-    ds: Array,
-    db: Array,
-    h: float,
-    values: Array,
-    changes: Array,
-    work: Array,
+@inlined
+def _add_changes(
+    chain: Array, s: Array, ds: Array, db: Array, h: float, state: Array, order: int, first: Any
 ) -> None:
-    """One implicit Euler step of length h, for the cumulants and then for their derivatives."""
-    size = len(s)
-    for order in range(4):
-        for i in range(size):
-            stretch = 1 + _apply(chain[i, 1], values[0], i)
-            source = b[i] if order == 0 else s[i] * stretch**2
-            if order > 1:
-                source = (order + 1) * stretch * _apply(chain[i, 1], values[order - 1], i)
-                source = s[i] * (source + 3 * (order - 2) * _apply(chain[i, 1], values[1], i) ** 2)
-            values[order, i, 0] += h * source
-        _solve(chain, h, values[order], work)
-    for order in range(2):
-        for i in range(size):
-            stretch = 1 + _apply(chain[i, 1], values[0], i)
-            by_s = h * (_apply(chain[i, 2], values[order], i) / 2 + order * stretch**2)
-            by_b = h * (_apply(chain[i, 1], values[order], i) + 1 - order)
-            pull = 2 * order * h * s[i] * stretch
-            below, above = pull * chain[i, 1, 0], pull * chain[i, 1, 1]
-            lower, middle, upper = changes[0, i - 1], changes[0, i], changes[0, (i + 1) % size]
-            row, of_s, of_b = changes[order, i], ds[i], db[i]
-            for k in range(row.size):
-                row[k] += by_s * of_s[k] + by_b * of_b[k]
-            for k in range(row.size * order):
-                row[k] += below * (lower[k] - middle[k]) + above * (upper[k] - middle[k])
-        _solve(chain, h, changes[order], work)
+    """Add h times the sources of the derivatives of μ (order 0) or of v (1)."""
+    size, width = ds.shape
+    for i in range(size):
+        stretch = 1 + _apply(chain, i, 1, state, 0)
+        by_s = h * (_apply(chain, i, 2, state, order) / 2 + order * stretch * stretch)
+        by_b = h * (_apply(chain, i, 1, state, order) + 1 - order)
+        for k in range(width):
+            state[i, first + k] += by_s * ds[i, k] + by_b * db[i, k]
+        pull = 2 * h * s[i] * stretch
+        for k in range(width * order):
+            state[i, first + k] += pull * _apply(chain, i, 1, state, 4 + k)
 
 
-@kernel
+@loop
 def _advance(
     chains: Array,
     s: Array,
@@ -160,37 +165,39 @@ def _advance(
     spans: Array,
     pieces: Array,
     order: Array,
+    state: Array,
+    before: Array,
+    factors: Array,
     values: Array,
     changes: Array,
 ) -> None:
-    size, width = ds.shape[1:]
-    state, before, work = (
-        np.empty(size * (4 + 2 * width)),
-        np.empty(size * (4 + 2 * width)),
-        np.empty(size),
-    )
-    own, moved = (
-        state[: 4 * size].reshape((4, size, 1)),
-        state[4 * size :].reshape((2, size, width)),
-    )
-    for f in range(len(s)):
-        for i in range(state.size):
-            state[i] = 0.0
+    fits, size, width = ds.shape
+    for f in range(fits):
+        chain = chains[f]
+        for i in range(size):
+            for k in range(state.shape[1]):
+                state[i, k] = 0.0
         for t in range(spans.shape[1]):
+            h = _GAMMA * spans[f, t] / pieces[f, t] if pieces[f, t] else 0.0
+            _factorise(chain, h, factors)
+            # Alexander's scheme: two implicit Euler steps, the second from an extrapolated start.
             for turn in range(2 * pieces[f, t]):
-                # Alexander's scheme: two implicit stages, the second from an extrapolated start.
-                for i in range(state.size):
-                    if turn % 2:
-                        state[i] = before[i] + (1 - _GAMMA) / _GAMMA * (state[i] - before[i])
+                for i in range(size):
+                    for k in range(state.shape[1]):
+                        now = state[i, k]
+                        state[i, k] = now + _AHEAD * (now - before[i, k]) if turn % 2 else now
+                        before[i, k] = now
+                for part in range(6):
+                    first = np.uint32(4 + width if part == 5 else part)
+                    if part < 4:
+                        for i in range(size):
+                            state[i, part] += h * _source(chain, i, s[f, i], b[f, i], state, part)
                     else:
-                        before[i] = state[i]
-                h = _GAMMA * spans[f, t] / pieces[f, t]
-                _stage(chains[f], s[f], b[f], ds[f], db[f], h, own, moved, work)
-            to_values, to_changes = (
-                values[f, order[f, t]].reshape(-1),
-                changes[f, order[f, t]].reshape(-1),
-            )
-            for i in range(to_values.size):
-                to_values[i] = state[i]
-            for i in range(to_changes.size):
-                to_changes[i] = state[4 * size + i]
+                        _add_changes(chain, s[f], ds[f], db[f], h, state, part - 4, first)
+                    _solve(factors, state, first, 1 if part < 4 else width)
+            for i in range(size):
+                for k in range(4):
+                    values[f, order[f, t], k, i] = state[i, k]
+                for k in range(width):
+                    changes[f, order[f, t], 0, i, k] = state[i, 4 + k]
+                    changes[f, order[f, t], 1, i, k] = state[i, 4 + width + k]

@@ -125,7 +125,7 @@ class LikelihoodSolver(Solver):
         return self._evidence(survey, ResidualMoments.of(survey)).of_mixtures()
 
     def solve(self, survey: Survey, sums: Sums, evidence: Array) -> Array:
-        request, pilot, inputs = self.request, survey.pilot, survey.inputs
+        request, pilot = self.request, survey.pilot
         rows = sums.rows(pilot)
         records = start_records(self.dtype, survey, sums, rows.count.sum(1), request.size)
         moved = np.einsum("fr,frii->fi", rows.count, rows.scatter + rows.mean[..., None] ** 2)
