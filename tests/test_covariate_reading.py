@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
+import xdiff
 from xdiff import Cycle
 from xdiff._paths import read_paths
 from xdiff._paths.covariates import Covariate, read_covariates
