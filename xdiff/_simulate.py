@@ -77,6 +77,17 @@ def time_coordinate(dim: str, times: Array, unit: str) -> xr.Variable:
     )
 
 
+def evolve(advance: Callable[[int, int], Array], out: Array, block: int) -> None:
+    """Fill in ``out`` (start, step, ...), by blocks of steps that keep the scratch arrays small.
+
+    ``advance(first, stop)`` moves the paths on by those steps, and gives their values. This loop
+    runs every simulation: of NumPy functions here, and of a fit's compiled tables.
+    """
+    for first in range(0, out.shape[1], block):
+        stop = min(first + block, out.shape[1])
+        out[:, first:stop] = advance(first, stop)
+
+
 def _as_function(coefficient: Coefficient, name: str) -> Callable[[Array], Any]:
     if callable(coefficient):
         return coefficient
@@ -140,9 +151,11 @@ def simulate(
     generator, h = np.random.default_rng(rng), T / n_steps / substeps
     paths = np.empty((n_paths, n_steps + 1))
     paths[:, 0] = x0
-    x, block = paths[:, 0].copy(), max((1 << 17) // (n_paths * substeps), 1)
-    for start in range(1, n_steps + 1, block):
-        shape = (min(block, n_steps + 1 - start) * substeps, n_paths)
+    x = paths[:, 0].copy()
+
+    def advance(first: int, stop: int) -> Array:
+        nonlocal x
+        shape, values = ((stop - first) * substeps, n_paths), np.empty((n_paths, stop - first))
         shocks = generator.standard_normal(shape) * math.sqrt(h)
         leaps = jumps.draw(h, shape, generator) if jumps else None
         with np.errstate(over="ignore", invalid="ignore"):
@@ -150,11 +163,14 @@ def simulate(
                 move = b(x) * h + s(x) * shock
                 x = x + (move if leaps is None else move + gamma(x) * leaps[k])
                 if (k + 1) % substeps == 0:
-                    paths[:, start + k // substeps] = x
+                    values[:, k // substeps] = x
         if not np.isfinite(x).all():
             raise ValueError(
                 "The paths blew up or left the domain of drift or sigma. Raise substeps, or guard "
                 "the function, as in np.sqrt(np.maximum(x, 0))."
             )
+        return values
+
+    evolve(advance, paths[:, 1:], max((1 << 17) // (n_paths * substeps), 1))
     times = time_coordinate("time", np.linspace(0, T, n_steps + 1), "1")
     return xr.DataArray(paths, {"path": np.arange(n_paths), "time": times}, ("path", "time"), "X")

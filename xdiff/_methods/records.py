@@ -55,6 +55,7 @@ COMMON = {
     "sentinel": Field("undeclared sentinel found", units=STATE),
     "dt": Field("mean step", units=(0, 1)),
     "trading_days": Field("whether time runs on trading days", dtype="i1"),
+    "open_share": Field("share of the year in which the market is open"),
     "interval": Field("interval of the fit", ("end",), STATE),
     "support": Field("interval on which the expansions hold", ("end",), STATE),
     "data_range": Field("range of the data", ("end",), STATE),
@@ -111,7 +112,7 @@ def start_records(
     records["n_absent"] = np.where(values > 0, size - values, 0)
     counted = nobs + counts[:, [L.GAPS, L.SPIKES, L.STUCK]].sum(1)
     records["n_unlabelled"] = values - paths - np.repeat(counted.reshape(-1, groups).sum(1), groups)
-    records["trading_days"] = plans["trading"]
+    records["trading_days"], records["open_share"] = plans["trading"], plans["open_share"]
     return records
 
 

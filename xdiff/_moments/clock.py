@@ -80,6 +80,7 @@ def set_clocks(plans: Array, present: Array, ticks: Array, timing: Timing) -> No
     plans["classes"] = np.where(uneven, L.CLASSES, 1)
     plans["usual"], plans["limit"], plans["flat"] = usual, limit, flat
     plans["trading"], plans["dt"] = market, dt
+    plans["open_share"] = np.where(market, year / scale.year, np.nan)
 
 
 def axis_step(context: Any, timing: Timing) -> float:

@@ -22,6 +22,7 @@ PLAN = np.dtype(
         ("flat", "f8"),
         ("classes", "i8"),  # classes of step length: 1 or CLASSES
         ("trading", "i8"),
+        ("open_share", "f8"),  # of a market's year; NaN for other series
         ("dt", "f8"),  # the usual step, in the time unit
         # The sample's range, or the whole range if the method asked for it, as for the next three.
         ("low", "f8"),

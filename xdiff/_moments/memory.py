@@ -6,7 +6,7 @@ means of |m| over a short and a long span, a running mean of m, and the last m.
 
 import numpy as np
 
-from xdiff._jit import helper, kernel
+from xdiff._jit import borrowing, kernel
 from xdiff._types import Array
 
 #: The spans in steps: of the two means of |m|, of the mean of m, and of the last m. On daily
@@ -20,7 +20,7 @@ REACH = 1000
 _STILL = 0.02
 
 
-@helper
+@borrowing
 def remember(memory: Array, m: float) -> None:
     """Move the four numbers on by one increment."""
     for k in range(4):
@@ -41,7 +41,7 @@ def running_means(m: Array, step: Array, first: Array, out: Array) -> None:
                 remember(memory, m[i])
 
 
-def memory_inputs(memory: Array) -> list[Array]:
+def memory_inputs(memory: Array) -> tuple[Array, ...]:
     """What the curves see of the memory (4, ...), in the order of ``inputs.MEMORY_KINDS``."""
     short, long = memory[0] + _STILL, memory[1] + _STILL
-    return [np.log(short / long), np.log(long), memory[2] / short, memory[3]]
+    return np.log(short / long), np.log(long), memory[2] / short, memory[3]

@@ -226,15 +226,26 @@ class DiffusionResults:
 
         return summarise(self._model)
 
-    def resid(self, paths: xr.DataArray, by: Any = None) -> xr.DataArray:
+    def resid(self, paths: Any, by: Any = None) -> Any:
         """Standardised residuals, labelled like ``paths``, each at the start of its increment.
 
-        They are NaN at the end of a path and before a gap. ``by`` is needed only if the fit was
-        grouped by an array of labels.
+        They are NaN at the end of a path and before a gap, and lazy for dask data. Under noise or
+        averaging they are the innovations: each value against what all earlier ones said. ``by``
+        is needed only if the fit was grouped by an array of labels.
         """
         from xdiff._results.residuals import resid
 
         return resid(self._model, paths, by)
+
+    def loglikeobs(self, paths: Any, by: Any = None) -> xr.DataArray:
+        """The log density of each observation given those before it, labelled like ``paths``.
+
+        It is NaN at the start of a path and after a gap. Several variables have one joint
+        density. ``by`` is as for `resid`.
+        """
+        from xdiff._results.residuals import loglikeobs
+
+        return loglikeobs(self._model, paths, by)
 
     def simulate(
         self,
@@ -243,8 +254,14 @@ class DiffusionResults:
         dt: Duration | None = None,
         x0: Any = None,
         rng: Seed = None,
-    ) -> xr.DataArray:
-        """Paths over (``path``, ``time``): with the fit's jumps, without noise or averaging.
+        *,
+        start: Any = None,
+        at: Any = None,
+        observed: bool = False,
+    ) -> Any:
+        """Paths over (``path``, ``time``), with the fit's jumps; a Dataset for a Dataset's fit.
+
+        At the data's own step, the shocks have the skew and the tails of the residuals.
 
         Parameters
         ----------
@@ -254,14 +271,56 @@ class DiffusionResults:
             The step: a number in the fit's time unit, or a duration such as ``"6h"``. By default
             that of the data.
         x0
-            The start: a number, one per path, or a DataArray over the cells. By default each
-            path starts at a state drawn from the observed ones.
+            The start: a number, one per path, or a DataArray over the cells; for several
+            variables, a mapping of those. By default it is drawn from the observed states.
+        rng
+            A seed or a NumPy Generator.
+        start
+            The first time, as the record writes its own. A fit with a clock starts by default
+            where its record did.
+        at
+            Maps each driver to a number, to values by time, or to one for each step. A value for
+            a cycle or for ``"time"`` holds that clock still.
+        observed
+            Whether to add the measurement noise and the averaging that the data have.
+        """
+        from xdiff._results.prediction.sampling import simulate
+
+        return simulate(self._model, n_paths, n_steps, dt, x0, rng, start, at, bool(observed))
+
+    def forecast(
+        self,
+        history: Any,
+        n_steps: int,
+        *,
+        init: Any = None,
+        n_paths: int = 1000,
+        at: Any = None,
+        rng: Seed = None,
+    ) -> Any:
+        """Future observations over (``init``, ``lead``, ``member``), with their ``valid_time``.
+
+        Members differ in their parameters as well as in their shocks.
+
+        Parameters
+        ----------
+        history
+            Data like those of the fit, old or new. A Dataset gives a Dataset.
+        n_steps
+            The longest lead, in the history's usual steps.
+        init
+            Labels or a slice of the history's time; by default its last. Each forecast uses only
+            the values up to its own start.
+        n_paths
+            Members for each start.
+        at
+            Maps each driver to its future: a number, values by time, or one for each lead.
         rng
             A seed or a NumPy Generator.
         """
-        from xdiff._results.sampling import simulate
+        from xdiff._results.prediction.forecast import forecast
 
-        return simulate(self._model, n_paths, n_steps, dt, x0, rng)
+        return forecast(self._model, history, n_steps, init, n_paths, at, rng)
 
     def stationary_density(self) -> xr.DataArray:
         """The long-run density over ``x``, with ``lower`` and ``upper``.

@@ -1,0 +1,149 @@
+"""The law of a step's standardised shock z, as a rising function z = T(u) of a normal score u.
+
+log T′ is constant for a normal law, a line for a lognormal one, and rises on both sides where the
+tails are fat. The spacings of the residuals' quantiles measure T′: they are nearly independent,
+and each is a gamma variable whose shape is the count of residuals in it. So the departure of
+log T′ from the model's own is a penalised gamma regression on u, and it is kept if it has the
+evidence.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from xdiff._moments.screens import SCORES
+from xdiff._types import Array
+
+#: T is tabulated at these scores, and is straight beyond them.
+GRID = np.linspace(-8, 8, 321)
+_CHANCES = special.softmax(-(GRID**2) / 2)
+_MIDDLES = (SCORES[1:] + SCORES[:-1]) / 2
+#: The quantiles are those of a sample of about this many residuals, if the record is longer.
+_SAMPLED = 1 << 16
+#: A spacing is off by this much however long the record, as the residuals are the pilot's.
+_ROUGH = 0.015
+#: The log Bayes factor from which a departure is believed. Normal shocks pass it once in 200.
+_EVIDENCE = 1.0
+#: Iterations of the regression, and the most jumps in one step beyond their usual count.
+_ITERATIONS, _MORE_JUMPS = 8, 4
+
+
+def _features(u: Array) -> Array:
+    """Functions of the score, each times the prior deviation of its coefficient.
+
+    They are a level, a skew, fat tails (lognormal ones, then Student's) and local bumps.
+    """
+    size = np.hypot(1, u)
+    student = np.where(size < 4, size**2, 8 * size - 16)
+    bumps = np.exp(-(((u[:, None] - np.arange(-3, 4)) / 0.8) ** 2) / 2)
+    return np.c_[np.full(u.size, 10.0), 0.12 * u, 0.3 * size, 0.03 * student, 0.08 * bumps]
+
+
+_AT_MIDDLES, _AT_GRID = _features(_MIDDLES), _features(GRID)
+
+
+@dataclass(frozen=True)
+class Law:
+    """The laws of the variables, each with mean 0 and variance 1."""
+
+    #: log T′ at GRID, (variable, score), up to a constant.
+    shape: Array
+
+    @classmethod
+    def normal(cls, variables: int) -> "Law":
+        return cls(np.zeros((variables, GRID.size)))
+
+    @cached_property
+    def _standardised(self) -> tuple[Array, Array]:
+        slope = np.exp(self.shape)
+        values = (slope.cumsum(1) - slope / 2) * (GRID[1] - GRID[0])
+        values -= values @ _CHANCES[:, None]
+        deviation = np.sqrt(values**2 @ _CHANCES[:, None])
+        return values / deviation, self.shape - np.log(deviation)
+
+    @property
+    def quantiles(self) -> Array:
+        """T at GRID, (variable, score)."""
+        return self._standardised[0]
+
+    def log_density(self, z: Array) -> Array:
+        """Of independent shocks (point, variable): the sum of log φ(u) − log T′(u)."""
+        total = np.zeros(len(z))
+        for own, values, log_slope in zip(z.T, *self._standardised, strict=True):
+            u = np.interp(own, values, GRID)
+            slope = np.interp(u, GRID, log_slope)
+            u += (own - own.clip(values[0], values[-1])) * np.exp(-slope)
+            total -= (u * u + np.log(2 * np.pi)) / 2 + slope
+        return total
+
+
+def shape_of_bends(bends: Array) -> Array:
+    """log T′ of a diffusion's steps, pooled over states with these (state, variable) of √Δ ∂σ.
+
+    A step with the bend a is about lognormal, with log T′ = a u. Unlike bends add the excess
+    kurtosis 16 Var a, which is the term 2 u² Var a near the centre.
+    """
+    mean, variance = bends.mean(0).clip(-0.5, 0.5), bends.var(0).clip(0, 0.04)
+    return mean[:, None] * GRID + 8 * variance[:, None] * np.hypot(2, GRID)
+
+
+def jump_mixture(
+    variance: Array, count: Array, mean: Array, square: Array
+) -> tuple[Array, Array, Array]:
+    """A centred step with jumps as normal laws: log weights, means and variances (jumps, point).
+
+    The diffusion has a ``variance``. On average there are ``count`` jumps, whose sizes have a
+    ``mean`` and a mean ``square``.
+    """
+    k = np.arange(int(3 * np.max(count)) + _MORE_JUMPS + 1)[:, None]
+    weights = special.xlogy(k, count) - count - special.gammaln(k + 1)
+    return weights, (k - count) * mean, variance + k * (square - mean**2)
+
+
+def shape_of_mixture(log_weights: Array, means: Array, variances: Array) -> Array:
+    """log T′ at GRID of a mixture of normal laws, given as (component, 1)."""
+    deviations = np.sqrt(variances)
+    reach = np.arcsinh(9 * (deviations + np.abs(means)).max() / deviations.min())
+    z = (deviations.min() * np.sinh(np.linspace(-reach, reach, 801)) - means) / deviations
+    weights = special.softmax(log_weights, 0)
+    below, above = ((weights * special.ndtr(side * z)).sum(0).clip(1e-300) for side in (1, -1))
+    u = np.where(below < above, special.ndtri(below), -special.ndtri(above))
+    density = special.logsumexp(log_weights - z * z / 2 - np.log(deviations), 0)
+    return np.interp(GRID, u, -u * u / 2 - density)
+
+
+def departure(quantiles: Array, count: int, own: Array) -> Array:
+    """What the quantiles at SCORES of ``count`` residuals add to the model's ``own`` log T′."""
+    spacings = np.diff(quantiles) / np.exp(np.interp(_MIDDLES, GRID, own))
+    counts = min(count, _SAMPLED) * np.diff(special.ndtr(SCORES))
+    known = np.isfinite(spacings)
+    if np.count_nonzero(spacings > 0) < len(SCORES) // 4:  # Too few residuals, or too few values.
+        return np.zeros(GRID.size)
+    spacings, weights = spacings[known], 1 / (1 / counts[known] + _ROUGH**2)
+    spacings = spacings / np.average(spacings, weights=weights)
+    weights = weights / _overdispersion(spacings, weights)
+
+    design, eta = _AT_MIDDLES[known], np.zeros(spacings.size)
+    precision = (design.T * weights) @ design + np.eye(design.shape[1])
+    smoother = np.linalg.solve(precision, design.T * weights)
+    for _ in range(_ITERATIONS):
+        coefficients = smoother @ (eta + np.minimum(spacings * np.exp(-eta) - 1, 1.5))
+        eta = design @ coefficients
+
+    null = np.average(spacings, weights=weights)
+    gain = weights @ (1 + np.log(null) - spacings * np.exp(-eta) - eta)
+    occam = np.linalg.slogdet(precision)[1] - np.log(precision[0, 0])
+    if gain - (coefficients @ coefficients + occam) / 2 < _EVIDENCE:
+        return np.zeros(GRID.size)
+    # A tail that has not been seen is no thinner than the last part that has.
+    found, ends = _AT_GRID @ coefficients, _MIDDLES[known][[0, -1]]
+    return np.maximum(found, np.interp(GRID.clip(*ends), GRID, found))
+
+
+def _overdispersion(spacings: Array, weights: Array) -> float:
+    """How much rougher the spacings are than chance makes them, as they are for rounded values."""
+    local = (spacings[:-2] + spacings[1:-1] + spacings[2:]) / 3
+    rough = np.diff(spacings, 2) / np.maximum(local, 1e-9)
+    return max(float(np.mean(rough**2 * weights[1:-1]) / 6) / 1.5, 1.0)
