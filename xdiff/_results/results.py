@@ -284,7 +284,7 @@ class DiffusionResults:
         observed
             Whether to add the measurement noise and the averaging that the data have.
         """
-        from xdiff._results.prediction.sampling import simulate
+        from xdiff._results.forward.sampling import simulate
 
         return simulate(self._model, n_paths, n_steps, dt, x0, rng, start, at, bool(observed))
 
@@ -318,9 +318,20 @@ class DiffusionResults:
         rng
             A seed or a NumPy Generator.
         """
-        from xdiff._results.prediction.forecast import forecast
+        from xdiff._results.forward.forecast import forecast
 
         return forecast(self._model, history, n_steps, init, n_paths, at, rng)
+
+    def return_period(self, level: Any) -> xr.DataArray:
+        """The mean time between crossings of a level by the record as it is sampled.
+
+        They are upward, or downward for a level under the median. ``level`` is a number, a list,
+        or a DataArray, which may vary over the cells. The answer is in the time unit, with
+        ``lower`` and ``upper``. It covers all phases of a cycle, at the record's last ``"time"``.
+        """
+        from xdiff._results.forward.returns import return_period
+
+        return return_period(self._model, level)
 
     def stationary_density(self) -> xr.DataArray:
         """The long-run density over ``x``, with ``lower`` and ``upper``.
@@ -413,6 +424,15 @@ class DiffusionResults:
 
         z = None if paths is None else ordered_resid(self._model, paths, by)[1]
         return plots.plot_diagnostics(self._model, ax, z)
+
+    def plot_forecast(self, forecast: Any, history: Any = None, ax: "Where" = None) -> "Figure":
+        """A fan chart of a `forecast`, with a panel for each variable, beside the ``history``.
+
+        Of many starts it shows the latest whose fans do not overlap.
+        """
+        from xdiff._results.fan import plot_forecast
+
+        return plot_forecast(self._model, forecast, history, ax)
 
     def to_dataset(self) -> xr.Dataset:
         """The whole fit as a CF dataset."""

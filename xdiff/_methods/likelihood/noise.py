@@ -126,7 +126,7 @@ def _shapes(memory: Array, reach: Array) -> Array:
     means = np.exp(-(((above / (0.004 + 0.04 * (1 - memory[..., None]))) ** 2) / 2).clip(0, 700))
     means *= means > 1e-4
     shapes = np.stack(
-        np.broadcast_arrays(_FINE == 0, slab(_FINE), means, slab(above) * (reach > _FINE)), -2
+        np.broadcast_arrays(_FINE == 0, slab(_FINE), means, slab(above) * (_FINE < reach)), -2
     )
     return shapes / shapes.sum(-1, keepdims=True)
 

@@ -17,7 +17,7 @@ from xdiff._jit import borrowing, helper, kernel
 from xdiff._methods.likelihood.equation import _SOFT, _TIGHTEST, _WIDEST
 from xdiff._moments.inputs import MEMORY_KINDS
 from xdiff._moments.memory import memory_inputs, remember
-from xdiff._results.prediction.law import GRID
+from xdiff._results.forward.law import GRID
 from xdiff._types import Array
 
 MEMORY_SIZE = len(MEMORY_KINDS)

@@ -20,8 +20,8 @@ from xdiff._results.curves import below, jump_variance
 from xdiff._results.dynamics import DRAWS, coefficients, domain, draws
 from xdiff._results.fitted import Fitted
 from xdiff._results.model import Model
-from xdiff._results.prediction import law, stepping
-from xdiff._results.prediction.observing import Observation
+from xdiff._results.forward import law, stepping
+from xdiff._results.forward.observing import Observation
 from xdiff._results.tables import square_root
 from xdiff._results.walls import approach, find_walls
 from xdiff._types import Array

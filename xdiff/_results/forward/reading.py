@@ -34,8 +34,8 @@ from xdiff._paths.state import read_state
 from xdiff._paths.timing import Timing
 from xdiff._paths.units import NAMELESS
 from xdiff._results.model import Model, succeeded
-from xdiff._results.prediction.labels import variable_names
-from xdiff._results.prediction.sampling import SIMULATED
+from xdiff._results.forward.labels import variable_names
+from xdiff._results.forward.sampling import SIMULATED
 from xdiff._types import Array
 
 #: The fields of a plan that say which steps are gaps, and how long the others are.
@@ -152,7 +152,7 @@ def selected(model: Model, data: Any, by: Any = None) -> tuple[Any, Hashable | N
             if isinstance(data, pd.DataFrame):
                 numeric = [name for name in others if data[name].dtype.kind in "iuf"]
                 return data.drop(columns=numeric), None, aside
-            layout = {*bounds_of(data), *layout_variables(data.variables)}
+            layout = {*bounds_of(data), *layout_variables(data)}
             return data.drop_vars([name for name in others if name not in layout]), None, aside
     holders = [dim for dim in (about.variable_dim, "variable") if dim in getattr(data, "dims", ())]
     holders = [dim for dim in holders if dim not in model.dims]

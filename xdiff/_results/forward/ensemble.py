@@ -8,9 +8,9 @@ import numpy as np
 from xdiff._jit import frozen
 from xdiff._moments.memory import AT_REST
 from xdiff._results.dynamics import DRAWS
-from xdiff._results.prediction.law import Law
-from xdiff._results.prediction.process import Process
-from xdiff._results.prediction.stepping import Scheme, walk
+from xdiff._results.forward.law import Law
+from xdiff._results.forward.process import Process
+from xdiff._results.forward.stepping import Scheme, walk
 from xdiff._simulate import evolve
 from xdiff._threads import map_threads
 from xdiff._types import Array

@@ -1,0 +1,293 @@
+"""Densities, simulations and forecasts, against the laws that made the data."""
+
+from functools import cache
+
+import dask
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from pytest import approx
+from samples import labelled, ou
+from scipy import stats
+from scipy.signal import lfilter
+from statsmodels.tsa.arima.model import ARIMA
+
+import xdiff
+
+pytestmark = pytest.mark.filterwarnings("ignore::xdiff.ModelWarning")
+
+RHO, STEP_STD = np.exp(-0.05), np.sqrt(-np.expm1(-0.1) / 2)
+
+
+def lag_one(values):
+    values = np.asarray(values)
+    return np.corrcoef(values[..., 1:].ravel(), values[..., :-1].ravel())[0, 1]
+
+
+def seen_as(kind, size=20_000):
+    if kind == "means":
+        return labelled(ou(20 * size, 0.01).reshape(-1, 20).mean(1), 0.2)
+    return labelled(ou(size) + 0.2 * np.random.default_rng(1).standard_normal(size))
+
+
+@cache
+def clean():
+    series = labelled(ou(5000))
+    return series, xdiff.fit(series)
+
+
+@cache
+def seasonal():
+    """Days with the mean 10 cos, and an anomaly whose shocks have the deviation exp(0.4 sin)."""
+    time = pd.date_range("1990", periods=7305)
+    angle = 2 * np.pi * np.arange(time.size) / 365.25
+    shocks = np.exp(0.4 * np.sin(angle)) * np.random.default_rng(0).standard_normal(time.size)
+    series = labelled(10 * np.cos(angle) + lfilter([1], [1, -0.8], shocks), time=time)
+    truth = stats.norm(0, np.exp(0.4 * np.sin(angle))).logpdf(shocks)
+    return series, xdiff.fit(series, covariates="season"), truth
+
+
+@cache
+def clustered():
+    shocks, variance, moves, deviations = (
+        np.random.default_rng(0).standard_normal(8000),
+        1.0,
+        [],
+        [],
+    )
+    for shock in shocks:
+        deviations.append(np.sqrt(variance))
+        moves.append(deviations[-1] * shock)
+        variance = 0.02 + 0.1 * moves[-1] ** 2 + 0.88 * variance
+    series = labelled(np.cumsum(moves), 1)
+    return series, xdiff.fit(series, covariates="memory"), np.array(deviations)
+
+
+@cache
+def oscillator():
+    step = 0.95 * np.array([[np.cos(0.3), np.sin(0.3)], [-np.sin(0.3), np.cos(0.3)]])
+    noise = np.array([[1, 0.6], [0.6, 1]])
+    shocks = np.random.default_rng(0).multivariate_normal([0, 0], noise, 6000)
+    x = shocks.copy()
+    for t in range(1, len(x)):
+        x[t] += step @ x[t - 1]
+    data = xr.Dataset({"T": labelled(x[:, 0], 1), "h": labelled(100 * x[:, 1], 1)})
+    truth = stats.multivariate_normal([0, 0], noise).logpdf(shocks) - np.log(100)
+    return data, xdiff.fit(data), step, truth
+
+
+def test_log_densities_are_those_of_the_true_transition():
+    series, results = clean()
+    found, x = results.loglikeobs(series), series.values
+    truth = stats.norm(RHO * x[:-1], STEP_STD).logpdf(x[1:])
+    assert np.isnan(found[0])
+    assert found[1:].mean() == approx(truth.mean(), abs=0.002)
+    assert np.corrcoef(found[1:], truth)[0, 1] > 0.99
+
+
+@pytest.mark.parametrize("kind", ["noise", "means"])
+def test_the_filter_predicts_as_the_exact_arma_model_does(kind):
+    series = seen_as(kind)
+    results, exact = xdiff.fit(series), ARIMA(series.values[:4000], order=(1, 0, 1)).fit()
+    assert results.loglikeobs(series[:4000]).mean() == approx(exact.llf / 4000, abs=0.004)
+    assert abs(lag_one(results.resid(series)[:-1])) < 0.02
+    starts = np.arange(100, 3900, 100)
+    found = results.forecast(series, 1, init=series.time[starts], n_paths=2000, rng=0)[:, 0]
+    deviation = np.sqrt(exact.params[-1])
+    assert np.std(found.mean("member") - exact.predict()[starts + 1]) < 0.08 * deviation
+    assert found.std("member").mean() == approx(deviation, rel=0.04)
+
+
+@pytest.mark.parametrize("kind", ["noise", "means"])
+def test_what_is_observed_looks_like_the_data(kind):
+    series = seen_as(kind)
+    results = xdiff.fit(series)
+    again = results.simulate(40, 2000, rng=0, observed=True)
+    assert again.std() == approx(series.values.std(), rel=0.04)
+    assert np.diff(again).std() == approx(np.diff(series).std(), rel=0.02)
+    assert lag_one(np.diff(again)) == approx(lag_one(np.diff(series)), abs=0.02)
+    assert results.simulate(40, 2000, rng=0).var() == approx(0.5, rel=0.12)
+
+
+@pytest.mark.parametrize("law", [stats.skewnorm(-2.5), stats.t(5)])
+def test_shocks_keep_their_skew_and_tails(law):
+    shocks = law.rvs(20_000, random_state=0)
+    series = labelled(lfilter([1], [1, -0.65], shocks - law.mean()), 1)
+    results = xdiff.fit(series)
+    assert results.loglikeobs(series).mean() == approx(law.logpdf(shocks).mean(), abs=0.004)
+    again, chances = results.simulate(20, 10_000, rng=0, observed=True), [0.001, 0.1, 0.9, 0.999]
+    np.testing.assert_allclose(np.quantile(again, chances), np.quantile(series, chances), rtol=0.1)
+
+
+def test_the_density_with_jumps_is_mertons():
+    rng = np.random.default_rng(0)
+    shocks = rng.standard_normal(20_000) + (rng.random(20_000) < 0.01) * rng.normal(0, 8, 20_000)
+    series = labelled(lfilter([1], [1, -0.95], shocks), 1)
+    truth = np.log(0.99 * stats.norm.pdf(shocks) + 0.01 * stats.norm(0, 65**0.5).pdf(shocks))
+    assert xdiff.fit(series).loglikeobs(series).mean() == approx(truth.mean(), abs=0.003)
+
+
+def test_the_season_runs_on():
+    series, results, truth = seasonal()
+    assert results.loglikeobs(series).mean() == approx(truth.mean(), abs=0.005)
+    again = results.simulate(400, 365, start="2031-01-01", rng=0)
+    assert again.time[-1] == np.datetime64("2032-01-01")
+    april, july, october = (again.sel(time=f"2031-{month}-02") for month in ("04", "07", "10"))
+    assert july.mean() == approx(-10, abs=0.5)
+    assert april.std() / october.std() == approx(np.exp(0.8), rel=0.15)
+    held = results.simulate(200, 300, at={"season": 0.5}, rng=0)
+    assert held.isel(time=-1).mean() == approx(-10, abs=0.6)
+
+
+def test_a_forecast_is_labelled_and_uses_only_the_past():
+    series, results, _ = seasonal()
+    found = results.forecast(series, 5, init="2000-03-30", n_paths=50, rng=0)
+    assert found.sizes == {"init": 1, "lead": 5, "member": 50}
+    assert found.valid_time[0, -1] == np.datetime64("2000-04-04")
+    past = series.sel(time=slice("2000-03-30"))
+    for history in (past, past.to_series(), past[-1:]):
+        xr.testing.assert_allclose(results.forecast(history, 5, n_paths=50, rng=0), found)
+    xr.testing.assert_allclose(results.forecast(past.to_dataset(), 5, n_paths=50, rng=0).X, found)
+    assert results.forecast(series, 1, init=slice("2000-01", "2000-02")).sizes["init"] == 60
+
+
+def test_members_differ_in_their_parameters():
+    series = labelled(np.random.default_rng(0).standard_normal(60).cumsum(), 1)
+    results = xdiff.fit(series)
+    fixed = results.simulate(4000, 30, x0=float(series[-1]), rng=0)[:, -1]
+    assert results.forecast(series, 30, n_paths=4000, rng=0)[0, -1].std() > 1.08 * fixed.std()
+
+
+def test_the_memory_runs_on():
+    series, results, deviations = clustered()
+    truth = stats.norm(0, deviations[1:]).logpdf(np.diff(series)).mean()
+    assert results.loglikeobs(series).mean() == approx(truth, abs=0.01)
+    starts = np.arange(100, 7900, 50)
+    spread = results.forecast(series, 1, init=starts, n_paths=500, rng=0).std("member")[:, 0]
+    assert np.corrcoef(spread, deviations[starts + 1])[0, 1] > 0.9
+    moves = np.diff(results.simulate(20, 3000, rng=0))
+    assert lag_one(np.abs(moves)) == approx(lag_one(np.abs(np.diff(series))), abs=0.08)
+    with pytest.raises(ValueError, match="memory"):
+        results.simulate(1, 5, dt=3)
+
+
+def test_several_variables():
+    data, results, step, truth = oscillator()
+    assert results.loglikeobs(data[["h", "T"]]).mean() == approx(truth.mean(), abs=0.004)
+    assert results.resid(data).std().to_dataarray().values == approx([1, 1], abs=0.02)
+    first = results.simulate(20_000, 1, x0={"T": 3, "h": -200}, rng=0).isel(time=1)
+    assert [first["T"].mean(), first.h.mean() / 100] == approx(step @ [3, -2], abs=0.06)
+    assert xr.corr(first["T"], first.h) == approx(0.6, abs=0.03)
+    mean = results.forecast(data, 4, n_paths=4000, rng=0).isel(init=0, lead=-1).mean()
+    expected = np.linalg.matrix_power(step, 4) @ [data["T"][-1], data.h[-1] / 100]
+    assert [mean["T"], mean.h / 100] == approx(expected, abs=0.2)
+    with pytest.raises(ValueError, match="variables"):
+        results.resid(data["T"])
+
+
+def test_a_driver_needs_its_future():
+    rng = np.random.default_rng(0)
+    wind = rng.standard_normal(4000)
+    series = labelled(lfilter([1], [1, -0.9], np.roll(wind, 1) + rng.standard_normal(4000)), 1)
+    series = series.assign_coords(wind=("time", wind))
+    results = xdiff.fit(series, covariates="wind")
+    assert results.resid(series).std() == approx(1, abs=0.03)
+    assert results.simulate(200, 80, at={"wind": 0.5}, rng=0)[:, -1].mean() == approx(5, abs=0.7)
+    found = results.forecast(series, 3, init=[100], at={"wind": series.wind}, rng=0).mean("member")
+    expected = lfilter([1], [1, -0.9], [float(series[100]), *wind[100:103]])[1:]
+    assert found[0].values == approx(expected, abs=0.3)
+    for ask in (lambda: results.forecast(series, 3), lambda: results.simulate(1, 3)):
+        with pytest.raises(ValueError, match="at="):
+            ask()
+    with pytest.raises(ValueError, match="wind"):
+        results.loglikeobs(series.drop_vars("wind"))
+
+
+def test_an_angle_stays_on_its_circle():
+    moves = 5 + 20 * np.random.default_rng(0).standard_normal(4000)
+    series = labelled(moves.cumsum() % 360, 1)
+    results = xdiff.fit(series, period=360)
+    assert results.loglikeobs(series).mean() == approx(-stats.norm(0, 20).entropy(), abs=0.03)
+    again = results.simulate(20, 500, rng=0)
+    assert 0 <= again.min() < again.max() < 360
+    assert ((np.diff(again) + 180) % 360 - 180).mean() == approx(5, abs=1)
+
+
+def test_groups_take_turns_in_a_forecast():
+    time = pd.date_range("1990", periods=6000)
+    scale = np.where(time.month.isin([6, 7, 8]), 3, 1)
+    shocks = scale * np.random.default_rng(0).standard_normal(time.size)
+    series = labelled(lfilter([1], [1, -0.7], np.roll(shocks, 1)), time=time)
+    found = xdiff.fit(series, by="time.season").forecast(series, 20, init="2000-05-22", rng=0)
+    assert found.std("member")[0, [7, 19]].values == approx([1.4, 4.2], rel=0.15)
+
+
+def test_each_cell_and_path_has_its_own_forecast():
+    grid = xr.DataArray(ou((3, 2, 2000)), {"site": [1, 2, 3]}, ("site", "member", "time"))
+    grid = grid * xr.DataArray([1, 10, np.nan], dims="site")
+    found = xdiff.fit(grid).forecast(grid, 2, rng=0)
+    assert found.dims == ("site", "member", "init", "lead", "member_")
+    first = found.isel(init=0, lead=0)
+    assert first.std("member_")[:2, 0].values == approx([STEP_STD, 10 * STEP_STD], rel=0.1)
+    assert first.mean("member_")[0].values == approx(RHO * grid[0, :, -1].values, abs=0.04)
+    assert first[2].isnull().all()
+
+
+@pytest.mark.parametrize("method", ["resid", "loglikeobs"])
+def test_chunks_and_blocks_do_not_show(method):
+    series, results, _ = clustered()
+    long = labelled(np.tile(np.diff(series), (2, 5)).cumsum(1), 1)
+    long[0, 4990:5003] = np.nan
+
+    def refuse(*args, **kwargs):
+        raise AssertionError("computed")
+
+    with dask.config.set(scheduler=refuse):
+        lazy = getattr(results, method)(long.chunk(time=5000, path=1))
+    xr.testing.assert_allclose(lazy.compute(), getattr(results, method)(long), atol=1e-5)
+
+
+def test_a_few_days_of_a_six_day_market():
+    time = pd.date_range("2000", periods=3500)
+    time = time[time.day_of_week != 4]
+    series = labelled(ou(time.size), time=time)
+    results = xdiff.fit(series, time_unit="year")
+    np.testing.assert_allclose(results.resid(series[:8])[:7], results.resid(series)[:7], rtol=1e-3)
+
+
+def test_bad_forecasts_are_refused():
+    series, results = clean()
+    for options, words in [
+        ({"init": slice(None), "n_paths": 10**8}, "too large"),
+        ({"init": -1.0}, "history's times"),
+        ({"at": {"wind": 1}}, "wind"),
+        ({"n_paths": 0}, "n_paths"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            results.forecast(series, 20, **options)
+
+
+@pytest.mark.parametrize("deviations", [3, -4.5])
+def test_the_return_period_is_that_of_the_sampled_process(deviations):
+    results, rho = xdiff.fit(labelled(ou(100_000, 0.4), 0.4), model="ou"), np.exp(-0.4)
+    u = np.linspace(abs(deviations) - 8, abs(deviations), 4001)
+    crossing = stats.norm.pdf(u) * stats.norm(rho * u, np.sqrt(1 - rho**2)).sf(abs(deviations))
+    truth, found = 0.4 / np.trapezoid(crossing, u), results.return_period(deviations * 0.5**0.5)
+    assert float(found) == approx(truth, rel=0.3)
+    assert truth / 3 < found.lower < found < found.upper < 3 * truth
+
+
+def test_a_random_walk_has_no_return_period():
+    series = labelled(np.random.default_rng(0).standard_normal(2000).cumsum(), 1)
+    with pytest.raises(ValueError, match="random walk"):
+        xdiff.fit(series).return_period(10)
+
+
+def test_the_fan_chart_shows_the_ensemble():
+    data, results, *_ = oscillator()
+    found = results.forecast(data, 6, n_paths=101, rng=0)
+    figure = results.plot_forecast(found, data)
+    assert len(figure.axes) == 2
+    median = figure.axes[1].lines[-1].get_ydata()
+    np.testing.assert_allclose(median[1:], found.h.median("member")[0])
