@@ -39,6 +39,7 @@ class Walls(NamedTuple):
 def find_walls(model: Model, records: Array) -> Walls:
     edges, running = records["bin_edges"], below(records)
     end, inside = edges[:, [0, -1]], edges[:, [1, -2]]
+    end = np.where(np.abs(end) < _RESIDUE * np.abs(inside), 0.0, end)  # Zero, but for rounding.
     if "sigma2" not in model.method.curves:
         return Walls(np.tile(_OUTWARD * np.inf, (len(end), 1)), end, *np.zeros((2, *end.shape)))
     median = interpolate(running[:, -1:] / 2, running, edges)

@@ -9,7 +9,7 @@ from xdiff._jit import frozen
 from xdiff._moments.memory import AT_REST
 from xdiff._results.dynamics import DRAWS
 from xdiff._results.forward.law import Law
-from xdiff._results.forward.process import Process
+from xdiff._results.forward.process import PlainProcess, Process
 from xdiff._results.forward.stepping import Scheme, walk
 from xdiff._simulate import evolve
 from xdiff._threads import map_threads
@@ -64,8 +64,15 @@ class Stepper:
                 f"The memory was learnt on steps of {process.step:.6g}, and cannot run on steps of "
                 f"{dt:.6g}. Keep the data's step, and thin the result."
             )
-        self.coefficients = process.compiled(rng, lanes)
-        self.scheme = _scheme(process, self.length, observed)
+        curves, terms = process.compiled(rng, lanes)
+        departs = abs(self.length - 1) <= OWN_STEP and bool(process.departure.any())
+        # Shocks that are not a diffusion's have no substeps to speak of. Where the moments of a
+        # whole step can be tabulated, it is drawn at once, from the law that `loglikeobs` uses.
+        whole = departs and getattr(process.model.method, "finite_step", False)
+        if whole := whole and isinstance(process, PlainProcess):
+            curves = process.whole_steps(curves, self.length)  # type: ignore[attr-defined]
+        self.coefficients = curves, terms
+        self.scheme = _scheme(process, self.length, observed, departs, whole)
 
     def advance(
         self, walkers: Walkers, inputs: Array, pace: Array, rng: np.random.Generator
@@ -80,18 +87,17 @@ class Stepper:
         return out
 
 
-def _scheme(process: Process, length: float, observed: bool) -> Scheme:
+def _scheme(process: Process, length: float, observed: bool, departs: bool, whole: bool) -> Scheme:
     d, own, seen = process.variables, process.character, process.observation(length)
-    substeps = process.substeps(length)
-    fading = np.exp(-own.decay.clip(0) * length / substeps)
+    substeps = 1 if whole else process.substeps(length)
+    fading = np.exp(-own.decay.clip(0) * length / substeps * (not whole))
     weights = fading[:, None] ** np.arange(substeps)[::-1]
     weights /= np.linalg.norm(weights, axis=1, keepdims=True)
 
-    departs = abs(length - 1) <= OWN_STEP and bool(process.departure.any())
     law, jumps, gamma = np.empty((d, 0)), np.zeros(3), np.empty((2, 0))
     if departs:
-        law = Law(process.departure + process.own_shape * (process.rate > 0)).quantiles
-    if process.rate:
+        law = Law(process.departure + process.own_shape * (whole or process.rate > 0)).quantiles
+    if process.rate and not whole:
         edges, record = process.record["bin_edges"][0], process.record[0]
         lean = record["jump_size_mean"] / record["jump_size_std"]
         jumps[:] = process.rate, lean, np.sqrt(1 - lean**2)
@@ -102,7 +108,7 @@ def _scheme(process: Process, length: float, observed: bool) -> Scheme:
     strength = seen.update * np.sqrt(seen.innovation) if observed else np.ones(d)
     echo = (1 / seen.update - 1) * strength * np.sqrt(fading)
     return Scheme(
-        length / substeps, bool(own.fastest * length / substeps > _SLIGHT), frozen(weights),
+        length / substeps, not whole and own.fastest * length / substeps > _SLIGHT, frozen(weights),
         frozen(law), frozen(strength), frozen(fading), frozen(echo), frozen(np.sqrt(seen.noise)),
         observed, frozen(process.scale), frozen(process.walls), frozen(jumps), frozen(gamma),
         departs,

@@ -24,8 +24,9 @@ _MIDDLES = (SCORES[1:] + SCORES[:-1]) / 2
 _SAMPLED = 1 << 16
 #: A spacing is off by this much however long the record, as the residuals are the pilot's.
 _ROUGH = 0.015
-#: The log Bayes factor from which a departure is believed. Normal shocks pass it once in 200.
-_EVIDENCE = 1.0
+#: A departure needs this log Bayes factor, and this gain in log density for each residual, which
+#: is that of a skew of 0.08.
+_EVIDENCE, _TRIFLE = 1.0, 5e-4
 #: Iterations of the regression, and the most jumps in one step beyond their usual count.
 _ITERATIONS, _MORE_JUMPS = 8, 4
 
@@ -79,14 +80,15 @@ class Law:
         return total
 
 
-def shape_of_bends(bends: Array) -> Array:
-    """log T′ of a diffusion's steps, pooled over states with these (state, variable) of √Δ ∂σ.
+def shape_of_cumulants(skew: Array, kurtosis: Array) -> Array:
+    """log T′ (variable, score) for a small skew and excess kurtosis, after Cornish and Fisher.
 
-    A step with the bend a is about lognormal, with log T′ = a u. Unlike bends add the excess
-    kurtosis 16 Var a, which is the term 2 u² Var a near the centre.
+    A lognormal law has log T′ = u skew / 3, and the kurtosis 16 skew² / 9. The rest adds u² / 8
+    times itself near the centre.
     """
-    mean, variance = bends.mean(0).clip(-0.5, 0.5), bends.var(0).clip(0, 0.04)
-    return mean[:, None] * GRID + 8 * variance[:, None] * np.hypot(2, GRID)
+    skew = skew.clip(-1.5, 1.5)[:, None]
+    rest = (kurtosis[:, None] - 16 / 9 * skew**2).clip(-0.3, 0.8)
+    return skew / 3 * GRID + rest / 2 * np.hypot(2, GRID)
 
 
 def jump_mixture(
@@ -115,31 +117,45 @@ def shape_of_mixture(log_weights: Array, means: Array, variances: Array) -> Arra
 
 
 def departure(quantiles: Array, count: int, own: Array) -> Array:
-    """What the quantiles at SCORES of ``count`` residuals add to the model's ``own`` log T′."""
-    spacings = np.diff(quantiles) / np.exp(np.interp(_MIDDLES, GRID, own))
-    counts = min(count, _SAMPLED) * np.diff(special.ndtr(SCORES))
-    known = np.isfinite(spacings)
+    """What the quantiles at SCORES of ``count`` residuals add to the model's ``own`` log T′.
+
+    Three laws compete: the model's, a smooth change of it, and a smooth change of the normal one.
+    """
+    spacings = np.diff(quantiles)
+    known, counts = np.isfinite(spacings), min(count, _SAMPLED) * np.diff(special.ndtr(SCORES))
     if np.count_nonzero(spacings > 0) < len(SCORES) // 4:  # Too few residuals, or too few values.
         return np.zeros(GRID.size)
     spacings, weights = spacings[known], 1 / (1 / counts[known] + _ROUGH**2)
-    spacings = spacings / np.average(spacings, weights=weights)
     weights = weights / _overdispersion(spacings, weights)
+    design, scores = _AT_MIDDLES[known], _MIDDLES[known]
 
-    design, eta = _AT_MIDDLES[known], np.zeros(spacings.size)
+    null = _regression(spacings, weights, design[:, :1], np.interp(scores, GRID, own))[0]
+    best, shape = null + max(_EVIDENCE, _TRIFLE * weights.sum()), own
+    for base in (own, 0 * own):
+        evidence, coefficients = _regression(
+            spacings, weights, design, np.interp(scores, GRID, base)
+        )
+        if evidence > best:
+            found = base + _AT_GRID @ coefficients
+            # A tail that has not been seen is no thinner than the last part that has.
+            held = np.interp(GRID.clip(scores[0], scores[-1]), GRID, found)
+            best, shape = evidence, np.maximum(found, held)
+    return shape - own
+
+
+def _regression(
+    spacings: Array, weights: Array, design: Array, offset: Array
+) -> tuple[float, Array]:
+    """The log evidence and the coefficients of a gamma regression with a standard normal prior."""
     precision = (design.T * weights) @ design + np.eye(design.shape[1])
     smoother = np.linalg.solve(precision, design.T * weights)
+    offset = offset + np.log(np.average(spacings * np.exp(-offset), weights=weights))
+    eta = offset
     for _ in range(_ITERATIONS):
-        coefficients = smoother @ (eta + np.minimum(spacings * np.exp(-eta) - 1, 1.5))
-        eta = design @ coefficients
-
-    null = np.average(spacings, weights=weights)
-    gain = weights @ (1 + np.log(null) - spacings * np.exp(-eta) - eta)
-    occam = np.linalg.slogdet(precision)[1] - np.log(precision[0, 0])
-    if gain - (coefficients @ coefficients + occam) / 2 < _EVIDENCE:
-        return np.zeros(GRID.size)
-    # A tail that has not been seen is no thinner than the last part that has.
-    found, ends = _AT_GRID @ coefficients, _MIDDLES[known][[0, -1]]
-    return np.maximum(found, np.interp(GRID.clip(*ends), GRID, found))
+        coefficients = smoother @ (eta - offset + np.minimum(spacings * np.exp(-eta) - 1, 1.5))
+        eta = offset + design @ coefficients
+    occam = coefficients @ coefficients + np.linalg.slogdet(precision)[1]
+    return -weights @ (spacings * np.exp(-eta) + eta) - occam / 2, coefficients
 
 
 def _overdispersion(spacings: Array, weights: Array) -> float:

@@ -31,6 +31,8 @@ _PROBES, _SECANT = 64, 0.15
 #: Substeps of a simulation for each relaxation time, for each unit of (∂σ)² and for each turn of a
 #: cycle. They keep the errors of a step's moments under 1%.
 _PER_DECAY, _PER_BEND, _PER_TURN, _MOST_SUBSTEPS = 6, 30, 20, 10_000
+#: A step keeps at least this share of the variance σ² Δ, whatever the chain's rounding.
+_LEAST = 1e-3
 #: Uneven steps have their moments interpolated between so many lengths.
 _LENGTHS = 16
 #: The moment equations hold about this many numbers at a time.
@@ -151,11 +153,17 @@ class Process(ABC):
         own = self.character
         return Observation.of(self.record, self.scale, own.decay, own.variance, length)
 
+    def skew_and_kurtosis(self) -> tuple[Array, Array]:
+        """Those of the diffusion's standardised steps, pooled over the data, to first order."""
+        bends = self.character.bends
+        return 3 * bends.mean(0), 16 * (bends**2).mean(0)
+
     @cached_property
     def own_shape(self) -> Array:
         """log T′ (variable, score) of a usual step, as the model and its simulator have it."""
         if not self.rate:
-            return law.shape_of_bends(self.character.bends * (1 - 1 / self.substeps(1.0)))
+            share = 1 - 1 / self.substeps(1.0)  # One of Euler's steps alone is normal.
+            return law.shape_of_cumulants(*(share * each for each in self.skew_and_kurtosis()))
         x = self.level(self.sample)[:, 0] + self.scale * self.sample[:, 0]
         mean, square = (each.mean(keepdims=True) for each in self.jump_sizes(x))
         variance = self.character.variance + 2 * self.observation().noise
@@ -202,7 +210,7 @@ class PlainProcess(Process):
         times = length[:1] if even else np.geomspace(shortest, length.max(), _LENGTHS)
         found = cumulants(x[None], self.s[None], self.b[None], times[None], 1 / times[:1]).values[0]
         mean, variance = found[:, 0] / times[:, None], found[:, 1] / times[:, None]
-        rates = (mean, np.maximum(variance, 1e-3 * self.s), np.gradient(mean, x, axis=1))
+        rates = (mean, np.maximum(variance, _LEAST * self.s), np.gradient(mean, x, axis=1))
         if even:
             mean, variance, slope = (np.interp(states, x, rate[0]) * length for rate in rates)
         else:
@@ -211,6 +219,19 @@ class PlainProcess(Process):
             points = np.c_[length.clip(times[0], times[-1]), states.clip(x[0], x[-1])]
             mean, variance, slope = interpn((times, x), np.stack(rates, -1), points).T * length
         return Moments(mean[:, None], variance[:, None, None], 1 + slope[:, None, None])
+
+    def skew_and_kurtosis(self) -> tuple[Array, Array]:
+        found = _cumulants(self.x, self.s[:, None], self.b[:, None], 1.0)[1:, :, 0]
+        variance, third, fourth = (np.interp(self.sample, self.x, each) for each in found)
+        return (third / variance**1.5).mean(0), (fourth / variance**2).mean(0)
+
+    def whole_steps(self, curves: stepping.Curves, length: float) -> stepping.Curves:
+        """The curves with which one of Euler's steps has the mean and the variance of the step."""
+        mean, variance = _cumulants(self.x, curves.variance, curves.drift, length)[:2] / length
+        variance = np.maximum(variance, _LEAST * curves.variance)
+        if self.rate:
+            variance *= 1 + (self.rate * self.jump_sizes(self.x)[1] / self.s)[:, None]
+        return stepping.Curves(curves.nodes, frozen(mean), frozen(variance))
 
     def compiled(self, rng: np.random.Generator | None, lanes: int) -> tuple[stepping.Curves, None]:
         s, b = self.s[:, None], self.b[:, None]
@@ -222,6 +243,13 @@ class PlainProcess(Process):
             pairs = 1 + rng.permutation(DRAWS // 2)[:, None] + [0, DRAWS // 2]
             s, b = (self.step * each[0][:, pairs.ravel()[:lanes]] for each in (s, b))
         return stepping.Curves(frozen(self.x), frozen(b), frozen(s)), None
+
+
+def _cumulants(x: Array, s: Array, b: Array, length: float) -> Array:
+    """The four of a step, (cumulant, node, draw), from σ² and b as (node, draw)."""
+    times = np.full((s.shape[1], 1), length)
+    found = cumulants(np.broadcast_to(x, s.T.shape), s.T, b.T, times, 1 / times[:, 0])
+    return found.values[:, 0].transpose(1, 2, 0)
 
 
 class GeneralProcess(Process):

@@ -200,7 +200,7 @@ def _with_market(model: Model, timing: Timing) -> Timing:
     """A few days cannot show that they are a market's, or which days it opens. The fit knows."""
     records = model.flat[["trading_days", "open_share"]][succeeded(model.flat)]
     trading, share = bool(records["trading_days"].all()), float(np.median(records["open_share"]))
-    known = trading and timing.open_share is None and not np.isnan(share)
+    known = timing.open_share is None and timing.scale.weekday is not None and not np.isnan(share)
     return replace(timing, trading=trading, open_share=share if known else timing.open_share)
 
 
