@@ -164,7 +164,9 @@ def _moving_mean(moments: Array, owners: Array, frame: Frame) -> Array:
         explained = diagonal(own.mT @ covariance @ own)
         weight = ramp(ratio(explained, explained + left), *_SHARES)
         coefficients[:, owners == owner] *= weight[:, None]
-        coefficients[:, owners == owner] *= _stands_out(own[:, owners == owner], left, n, frame, owner)
+        coefficients[:, owners == owner] *= _stands_out(
+            own[:, owners == owner], left, n, frame, owner
+        )
     return coefficients
 
 

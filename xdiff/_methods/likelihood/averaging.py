@@ -23,7 +23,7 @@ _AMPLITUDE_PRIOR /= _AMPLITUDE_PRIOR.sum()
 #: A free coefficient has this amplitude, which no data notice.
 _FREE = 18
 #: Terms of one kind learn their prior from each other. The catalogue counts as this many of them.
-_CONFIDENCE = 6.0
+_CONFIDENCE = 10.0
 
 
 @dataclass(frozen=True)

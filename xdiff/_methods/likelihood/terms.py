@@ -31,7 +31,7 @@ _FUNCTIONS = {
 #: With more than _MANY, the states act one by one.
 _FEW, _MANY = 4, 10
 #: The chance that a term is more than nothing. Terms of one kind then learn it from each other.
-_LINE, _CURVE, _COVARIATE, _PAIR, _RARE = 0.6, 0.4, 0.45, 0.35, 0.15
+_LINE, _CURVE, _COVARIATE, _PAIR, _RARE = 0.6, 0.3, 0.45, 0.3, 0.15
 
 #: A function: its input, its order from 1, and whether it is a line that goes on beyond the data.
 Function = tuple[int, int, bool]
