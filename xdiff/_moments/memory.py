@@ -6,7 +6,7 @@ means of |m| over a short and a long span, a running mean of m, and the last m.
 
 import numpy as np
 
-from xdiff._jit import borrowing, kernel
+from xdiff._jit import helper, kernel
 from xdiff._types import Array
 
 #: The spans in steps: of the two means of |m|, of the mean of m, and of the last m. On daily
@@ -20,7 +20,7 @@ REACH = 1000
 _STILL = 0.02
 
 
-@borrowing
+@helper
 def remember(memory: Array, m: float) -> None:
     """Move the four numbers on by one increment."""
     for k in range(4):

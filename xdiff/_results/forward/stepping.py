@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xdiff._jit import borrowing, helper, kernel
+from xdiff._jit import helper, kernel
 from xdiff._methods.likelihood.equation import _SOFT, _TIGHTEST, _WIDEST
 from xdiff._moments.inputs import MEMORY_KINDS
 from xdiff._moments.memory import memory_inputs, remember
@@ -22,7 +22,7 @@ from xdiff._types import Array
 
 MEMORY_SIZE = len(MEMORY_KINDS)
 _FIRST_SCORE, _SCORE_STEP = float(GRID[0]), float(GRID[1] - GRID[0])
-_seen_of_memory = borrowing(memory_inputs)
+_seen_of_memory = helper(memory_inputs)
 
 
 class Curves(NamedTuple):
@@ -102,7 +102,7 @@ class Work(NamedTuple):
     root: Array
 
 
-@borrowing
+@helper
 def _locate(nodes: Array, x: Array, lanes: int, work: Work) -> None:
     """The interval of each x, by bisection, and how far along it x lies."""
     left, size = work.left, len(nodes) - 1
@@ -118,7 +118,7 @@ def _locate(nodes: Array, x: Array, lanes: int, work: Work) -> None:
         work.along[m] = (x[m] - low) / (nodes[left[m] + np.uint64(1)] - low)
 
 
-@borrowing
+@helper
 def _look_up(table: Array, work: Work, out: Array) -> None:
     """A table (node, draw) at the places last located."""
     varies = table.shape[1] > 1
@@ -127,7 +127,7 @@ def _look_up(table: Array, work: Work, out: Array) -> None:
         out[m] = low + min(max(work.along[m], 0.0), 1.0) * (high - low)
 
 
-@borrowing
+@helper
 def _set_input(terms: Terms, j: int, x: Array, lanes: int, work: Work) -> None:
     """The functions of input j, as in `Equation.functions`. One lane's value serves them all."""
     if terms.periodic[j]:
@@ -147,7 +147,7 @@ def _set_input(terms: Terms, j: int, x: Array, lanes: int, work: Work) -> None:
             out[m] = shared
 
 
-@borrowing
+@helper
 def _sum(block: Block, curve: int, functions: Array, out: Array) -> None:
     for m in range(len(out)):
         out[m] = 0.0
@@ -158,7 +158,7 @@ def _sum(block: Block, curve: int, functions: Array, out: Array) -> None:
             out[m] += theta[m] * first[m] * second[m] * third[m]
 
 
-@borrowing
+@helper
 def _drift(curves: Curves | None, terms: Terms | None, x: Array, work: Work, b: Array) -> None:
     d, lanes = x.shape
     if curves is not None:
@@ -173,7 +173,7 @@ def _drift(curves: Curves | None, terms: Terms | None, x: Array, work: Work, b: 
                 b[i, m] *= terms.unit[i]
 
 
-@borrowing
+@helper
 def _variance(curves: Curves | None, terms: Terms | None, work: Work, s: Array) -> None:
     """σ² where the drift was last taken. The link is that of `log_variance`."""
     if curves is not None:
@@ -191,7 +191,7 @@ def _variance(curves: Curves | None, terms: Terms | None, work: Work, s: Array) 
                     own[m] = level * (bent * bent if link == 0.5 else bent ** (1 / link))
 
 
-@borrowing
+@helper
 def _correlate(terms: Terms, shocks: Array, work: Work) -> None:
     """Multiply independent shocks (variable, lane) by a root of the correlation matrix."""
     (d, lanes), root, turned = shocks.shape, work.root, work.eta
@@ -225,7 +225,7 @@ def _correlate(terms: Terms, shocks: Array, work: Work) -> None:
                 shocks[j, m] += root[j, k, m] * turned[k, m]
 
 
-@borrowing
+@helper
 def _recall(terms: Terms, memory: Array, work: Work) -> None:
     """Set the functions of the memory (variable, lane, 4)."""
     d, lanes = memory.shape[:2]
@@ -276,7 +276,7 @@ def _leaps(scheme: Scheme, rng: np.random.Generator, gamma: Array, shocks: Array
         place += rng.standard_exponential() / count
 
 
-@borrowing
+@helper
 def _confine(scheme: Scheme, level: float, before: Array, x: Array) -> None:
     """Reflect states at the walls, and keep them at one that absorbs."""
     scale = scheme.scale[0]
