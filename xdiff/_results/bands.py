@@ -11,6 +11,7 @@ from xdiff._paths.units import difference_attrs
 from xdiff._results.curves import Curve
 from xdiff._results.estimates import curve_of, report_axis
 from xdiff._results.model import Model, in_threads, succeeded
+from xdiff._results.report import has_surfaces
 from xdiff._types import Array
 
 #: Length added for features of σ² that are too faint for the posterior to weigh.
@@ -53,6 +54,41 @@ def conf_int(
 ) -> xr.Dataset:
     if not 0 < alpha < 1:
         raise ValueError(f"alpha must lie between 0 and 1, got {alpha!r}. For 95% bands use 0.05.")
+    of_fit = _of_surfaces if has_surfaces(model) else _of_curves
+    bands = of_fit(model, estimates, alpha, simultaneous).assign_coords(bound=["lower", "upper"])
+    return bands.assign_attrs(alpha=alpha, band="simultaneous" if simultaneous else "pointwise")
+
+
+def _of_surfaces(
+    model: Model, estimates: dict[str, xr.DataArray], alpha: float, simultaneous: bool
+) -> xr.Dataset:
+    from xdiff._results import surfaces  # It loads numba.
+
+    variables, coords, d = {}, {}, len(model.names)
+    for name, estimate in estimates.items():
+        shape = (model.records.size, -1, *[d] * (2 if name == "sigma2" else 1))
+        z = np.full(shape[0], -special.ndtri(alpha / 2))
+        z = np.maximum(_scheffe(model, name, alpha), z) if simultaneous else z
+        value, stderr = (each.values.reshape(shape) for each in (estimate, estimate["stderr"]))
+        bounds = surfaces.band(model.flat, value, stderr, z.reshape(-1, *[1] * (len(shape) - 1)))
+        _, units, labels = model.layout(name)
+        table = np.stack(bounds, -1).reshape(*estimate.shape, 2)
+        variables[name] = xr.Variable((*estimate.dims, "bound"), table, units)
+        axes = {*estimate.dims, *model.state_dims} - set(model.dims)
+        coords |= {str(dim): estimate[dim].variable for dim in axes} | labels
+    return model.dataset(variables, **coords)
+
+
+def _scheffe(model: Model, name: str, alpha: float) -> Array:
+    """Scheffé's multiple of the standard error for each fit, which holds at all points of a curve."""
+    edf = model.flat[f"{'variance' if name == 'sigma2' else name}_terms_edf"].sum(-1).max(-1)
+    # The prior's own share of the error has directions that the degrees of freedom do not count.
+    return np.sqrt(special.chdtri(2 * edf + 1, alpha))
+
+
+def _of_curves(
+    model: Model, estimates: dict[str, xr.DataArray], alpha: float, simultaneous: bool
+) -> xr.Dataset:
     dim, coords = report_axis(model)
     variables = {}
     for name, estimate in estimates.items():
@@ -68,5 +104,4 @@ def conf_int(
         variables[name] = model.variable(
             bounds, dim, "bound", **difference_attrs(model.units(*RATE[name]))
         )
-    bands = model.dataset(variables, bound=["lower", "upper"], **coords)
-    return bands.assign_attrs(alpha=alpha, band="simultaneous" if simultaneous else "pointwise")
+    return model.dataset(variables, **coords)

@@ -20,7 +20,21 @@ def theorem(model: Model) -> tuple[Theorem, Array] | None:
     return (ella_mintsa if ridge else halconruy_marie)(model, records, unit), unit
 
 
+def _of_surfaces(model: Model) -> xr.Dataset:
+    from xdiff._results import surfaces  # It loads numba.
+
+    variables, coords, fields = {}, {}, model.method.fields()
+    for name in model.method.curves:
+        dims, units, labels = model.layout(key := f"{name}_risk")
+        risk = surfaces.risk(model, name).reshape(-1, *[len(model.names)] * len(dims))
+        variables[key] = model.variable(risk, *dims, long_name=fields[key].long_name, **units)
+        coords |= labels
+    return model.dataset(variables, **coords)
+
+
 def risk_bound(model: Model) -> xr.Dataset:
+    if model.several or model.covariates:
+        return _of_surfaces(model)
     variables, coords = {}, {}
     fields = model.method.fields()
     for name in model.method.curves:

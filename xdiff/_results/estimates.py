@@ -19,6 +19,7 @@ from xdiff._types import Array
 QUANTILES = np.arange(1, 100) / 100
 Z95 = 1.959963984540054
 _COLUMNS = ("value", "stderr", "lower", "upper", "count", "jump_variance", "state")
+_PER_FIT = {"jumps": "jump_rate", "noise": "noise_std"}
 DESCRIBED = {
     "stderr": "standard error",
     "lower": "lower 95% pointwise bound",
@@ -141,9 +142,14 @@ def report_axis(model: Model, states: Any = None) -> tuple[str, dict[str, Any]]:
 
 
 def corrections(records: Array) -> list[str]:
-    """The corrections that are in force in any of these likelihood fits."""
-    fields = {"jumps": "jump_rate", "noise": "noise_std", "averaged": "averaged"}
-    return [name for name, field in fields.items() if np.any(records[field] > 0)]
+    """The corrections that are in force in these likelihood fits, for any variable.
+
+    Jumps and noise count if one fit has them. Averaging belongs to the whole record, so most must.
+    """
+    good = records[[*_PER_FIT.values(), "averaged"]].reshape(-1)[succeeded(records).reshape(-1)]
+    found = {name: np.any(good[field] > 0) for name, field in _PER_FIT.items()}
+    found["averaged"] = np.any(2 * good["averaged"].sum(0) > len(good))
+    return [name for name, holds in found.items() if holds]
 
 
 def typical_dt(model: Model) -> float:

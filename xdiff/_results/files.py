@@ -1,8 +1,10 @@
 """A fit as one CF dataset, and back. ``docs/file-format.md`` describes the format."""
 
 import json
+import math
 import os
-from dataclasses import asdict, dataclass
+import re
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,16 +16,22 @@ from xdiff._methods.records import TESTS, record_type
 from xdiff._methods.settings import METHODS
 from xdiff._methods.structure import Structure
 from xdiff._paths.units import difference_attrs, level_units
-from xdiff._results import cf
+from xdiff._results import cf, report
 from xdiff._results.estimates import status_variable
 from xdiff._results.migration import from_format_1
-from xdiff._results.model import About, Model, succeeded
+from xdiff._results.model import About, Model, succeeded, untaken
 from xdiff._results.storage import NETCDF_LOCK, write_netcdf
 from xdiff._types import Array
 
 FORMAT = 2
 _PREFIX = "fit_"
+_STATES = f"{_PREFIX}states"
+_BAND = ("stderr", "lower", "upper")
 _TABLE_POINTS = 4097
+#: The most numbers of σσᵀ that a file shows for one fit, and for a whole grid.
+_MOST_SHOWN, _MOST_SHOWN_ON_GRID = 10_000, 200_000
+#: States are thinned, down to the first number, until each covariate can have the second.
+_FEWEST_STATES, _ON_COVARIATE = 21, 12
 #: The fields that are states, and not differences between states.
 _LEVELS = {"sentinel", "interval", "support", "data_range", "origin", "bin_edges", "lowest_value"}
 
@@ -102,7 +110,48 @@ def _rebuild_basis(described: dict[str, Any], dataset: xr.Dataset) -> Basis:
     return basis
 
 
-def to_dataset(model: Model, estimates: dict[str, xr.DataArray]) -> xr.Dataset:
+def _coarse(model: Model) -> tuple[Model, dict[str, xr.DataArray]]:
+    """The estimates to show in a file, and the model with their states.
+
+    Surfaces are shown on fewer points where they are large, since `open_model` does not read them.
+    """
+    if report.count_axes(model) > report.MOST_AXES:
+        return model, {}
+    most = min(_MOST_SHOWN, _MOST_SHOWN_ON_GRID // model.records.size)
+    if model.input_covariates and model.x is not None:
+        room = max(most // _ON_COVARIATE ** len(model.input_covariates), _FEWEST_STATES)
+        model = replace(model, x=model.x[:: math.ceil(model.x.size / room)])
+        most = max(most, _FEWEST_STATES * _ON_COVARIATE)
+    return model, {name: report.estimate(model, name, max(most, 1)) for name in model.method.curves}
+
+
+def _axis_names(model: Model) -> dict[str, str]:
+    """A name that CF allows for the axis of each component and covariate."""
+    used = {*model.coords, *model.dims, "sigma2_units", "drift_units"}
+    used |= {f"{name}_{column}" for name in model.method.curves for column in _BAND}
+    axes = [each.name for each in model.input_covariates.values()]
+    if not any(each.kind == "time" and each.axis.calendar for each in model.covariates):
+        used.add("time")  # CF takes a coordinate of that name for dates.
+    names = {}
+    for name in [*model.state_dims * model.several, *axes]:
+        plain = re.sub(r"\W", "_", name, flags=re.ASCII)
+        plain = plain if plain[:1].isalpha() and not plain.startswith(_PREFIX) else f"v_{plain}"
+        names[name] = untaken(plain, used if plain == name else {*used, *model.state_dims, *axes})
+        used.add(names[name])
+    return names
+
+
+def _storable(variable: xr.Variable) -> xr.Variable:
+    """Dates in a zone as UTC, and periods as their starts."""
+    index = variable.to_index() if variable.ndim == 1 else None
+    if isinstance(index, pd.PeriodIndex):
+        return xr.Variable(variable.dims, index.to_timestamp(), variable.attrs)
+    if isinstance(index, pd.DatetimeIndex) and index.tz is not None:
+        return xr.Variable(variable.dims, index.tz_convert(None), variable.attrs)
+    return variable
+
+
+def to_dataset(model: Model) -> xr.Dataset:
     basis, tables = _describe_basis(model)
     variables = {_PREFIX + name: table for name, table in tables.items()}
     for name, field in model.method.fields(model.structure).items():
@@ -115,23 +164,29 @@ def to_dataset(model: Model, estimates: dict[str, xr.DataArray]) -> xr.Dataset:
             model.records[name].copy(), *(_PREFIX + dim for dim in field.dims), **attrs
         )
     coords: dict[Any, Any] = {f"{_PREFIX}test": list(TESTS)}
+    coords |= {f"{_PREFIX}{name}_K": model.about.candidates[name] for name in model.method.curves}
+    shown, estimates = _coarse(model)
+    if model.x is not None and (shown is not model or not estimates):
+        attrs = model.state_attrs() | {"long_name": "states of the report"}
+        variables[_STATES] = xr.Variable(f"{_PREFIX}state", model.x, attrs)
     for name, estimate in estimates.items():
-        columns = [key for key in ("stderr", "lower", "upper") if key in estimate.coords]
         variables[name] = estimate.variable.copy(deep=False)
-        variables[name].attrs["ancillary_variables"] = " ".join(f"{name}_{key}" for key in columns)
-        variables |= {f"{name}_{key}": estimate[key].variable for key in columns}
+        variables[name].attrs["ancillary_variables"] = " ".join(f"{name}_{key}" for key in _BAND)
+        variables |= {f"{name}_{key}": estimate[key].variable for key in _BAND}
         variables |= {
             key: estimate[key].variable
             for key in ("count", "jump_variance")
             if key in estimate.coords
         }
-        coords |= {
-            key: estimate[key].variable for key in (model.about.state_dim, estimate.dims[-1])
-        }
-        coords[f"{_PREFIX}{name}_K"] = model.about.candidates[name]
+        axes = [*model.state_dims, *estimate.dims[len(model.dims) :], *model.layout(name)[2]]
+        coords |= {key: _storable(estimate[key].variable) for key in axes}
     if model.dims:
         variables["status"] = status_variable(model)
     dataset = model.dataset(variables, **coords)
+    if estimates:
+        dataset = dataset.rename(
+            {old: new for old, new in _axis_names(model).items() if old != new}
+        )
     stacked = {
         str(dim): list(index.names)
         for dim in model.dims
@@ -177,21 +232,14 @@ def from_dataset(dataset: xr.Dataset) -> Model:
     )
     for dim, levels in settings["stacked"].items():
         labels = labels.set_index({dim: levels})
-    x = dataset.variables[about.state_dim]
+    x = dataset.variables.get(_STATES, dataset.variables.get(about.state_dim))
+    states = None if x is None or "quantile" in x.dims or len(about.variables) > 1 else x.values
     basis = _rebuild_basis(settings["basis"], dataset)
-    return Model(
-        records,
-        status.dims,
-        labels.coords,
-        method,
-        basis,
-        about,
-        None if "quantile" in x.dims else x.values,
-    )
+    return Model(records, status.dims, labels.coords, method, basis, about, states)
 
 
-def save(model: Model, estimates: dict[str, xr.DataArray], path: str | os.PathLike[str]) -> None:
-    write_netcdf(cf.compliant(to_dataset(model, estimates), model.dims), path)
+def save(model: Model, path: str | os.PathLike[str]) -> None:
+    write_netcdf(cf.compliant(to_dataset(model), model.dims), path)
 
 
 def open_model(path: str | os.PathLike[str]) -> Model:
@@ -199,15 +247,21 @@ def open_model(path: str | os.PathLike[str]) -> Model:
         return _read_model(path)
 
 
+def _decoded(dataset: xr.Dataset) -> xr.Dataset:
+    """Only the labels of the cells are read as dates. Other axes may count months since a date."""
+    labels = json.loads(dataset.attrs["xdiff_settings"])["coords"]
+    durations = xr.coders.CFTimedeltaCoder(decode_via_units=False)
+    return xr.decode_cf(
+        dataset,
+        decode_times={name: name in labels for name in dataset.variables},
+        decode_timedelta={name: name in labels and durations for name in dataset.variables},
+    )
+
+
 def _read_model(path: str | os.PathLike[str]) -> Model:
     damaged = f"{path} is truncated or damaged, or is not a NetCDF file. Save the fit again."
     try:
-        dataset = xr.open_dataset(
-            path,
-            engine="netcdf4",
-            decode_timedelta=xr.coders.CFTimedeltaCoder(decode_via_units=False),
-            cache=False,
-        )
+        dataset = xr.open_dataset(path, engine="netcdf4", decode_cf=False, cache=False)
     except (FileNotFoundError, PermissionError):
         raise
     except (OSError, RuntimeError) as error:
@@ -225,7 +279,7 @@ def _read_model(path: str | os.PathLike[str]) -> Model:
                 f"format {FORMAT}. Upgrade xdiff."
             )
         try:
-            return from_dataset(cf.restored(dataset.load()))
+            return from_dataset(cf.restored(_decoded(dataset.load())))
         except (KeyError, TypeError, ValueError, OSError, RuntimeError) as error:
             raise ValueError(
                 f"{path} is an incomplete or damaged xdiff fit ({error}). Save the fit again."

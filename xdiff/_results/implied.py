@@ -12,8 +12,9 @@ import numpy as np
 import xarray as xr
 
 from xdiff._arrays import interpolate
+from xdiff._results import scope
 from xdiff._results.curves import jump_variance
-from xdiff._results.dynamics import DRAWS, draws, fineness, in_batches, mesh, narrowed
+from xdiff._results.dynamics import DRAWS, draws, fineness, in_batches, inner_mesh, mesh, narrowed
 from xdiff._results.estimates import own_range, report_axis, states_of, within
 from xdiff._results.model import Model
 from xdiff._results.pull import bin_centres, pull_of, weaken
@@ -161,6 +162,8 @@ def _density(model: Model, records: Array, fine: int) -> tuple[Array, Array, str
     """The band of the stationary density, its states, and why a fit has none."""
     from xdiff._results import markov  # It loads numba.
 
+    if model.period is not None:
+        return _density_of_angle(model, records, fine)
     walls = find_walls(model, records)
     x = narrowed(mesh(records, fine), walls.place)
     process = _process(model, records, x, walls, np.zeros((len(x), 2), bool))
@@ -179,9 +182,23 @@ def _density(model: Model, records: Array, fine: int) -> tuple[Array, Array, str
     return band, x, reason if sides else None
 
 
+def _density_of_angle(model: Model, records: Array, fine: int) -> tuple[Array, Array, str | None]:
+    from xdiff._results import markov
+
+    x = inner_mesh(records, 2 * fine)
+    band = _banded(markov.circle_density(x, *draws(model, records, x, ("sigma2", "drift"))))
+    refused = (records["jump_rate"] > 0) | (
+        np.ptp(x, axis=1) < 0.999 * np.ptp(records["data_range"], axis=1)
+    )
+    band[:, refused] = np.nan
+    reason = "The density of an angle needs a fit without jumps or interval=. Use simulate()."
+    return band, x, reason if refused[0] else None
+
+
 def density_of(model: Model, record: Array) -> tuple[Array, Array]:
     """One fit's stationary density as (value / lower / upper, point), and its states."""
     model.require("sigma2", "drift", purpose="stationary_density()")
+    scope.check_density(model)
     band, x, reason = _density(model, record, int(fineness(record)[0]))
     if reason:
         raise ValueError(reason)
@@ -190,12 +207,15 @@ def density_of(model: Model, record: Array) -> tuple[Array, Array]:
 
 def stationary_density(model: Model) -> xr.DataArray:
     model.require("sigma2", "drift", purpose="stationary_density()")
+    scope.check_density(model)
     out = _on_report(model, lambda records, fine: _density(model, records, fine))
     return _labelled(model, out, "stationary_density", report_axis(model), model.units(-1, 0))
 
 
 def potential(model: Model) -> xr.DataArray:
     model.require("drift", purpose="potential()")
+    scope.one_variable(model, "potential()")
+    scope.steady_mean(model, "potential()")
 
     def compute(records: Array, fine: int) -> tuple[Array, Array, None]:
         x = mesh(records, fine)
@@ -236,6 +256,7 @@ def mean_exit_time(model: Model, a: float | None, b: float | None) -> xr.DataArr
         raise ValueError(
             f"mean_exit_time needs a < b, at least one of them finite; got {a!r} and {b!r}."
         )
+    scope.check_exit(model, low, high)
     ranges = model.flat["data_range"]
     states = np.linspace(
         low if math.isfinite(low) else min(np.nanmin(ranges), np.nextafter(high, -np.inf)),

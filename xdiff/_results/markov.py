@@ -67,6 +67,24 @@ def diffusion_density(x: Array, s: Array, b: Array) -> Array:
     return mass
 
 
+def circle_density(x: Array, s: Array, b: Array) -> Array:
+    """The stationary density (fit, point, draw) on one turn, round which probability may flow.
+
+    With Φ = ∫ 2b / σ² dx, it is proportional to ∫ exp(Φ(x) − Φ(y)) dy / σ²(x), from y = x to one
+    turn further.
+    """
+    h, slope = np.diff(x)[..., None], 2 * b / s
+    rise = h * (slope[:, 1:] + slope[:, :-1]) / 2
+    phi = np.insert(rise.cumsum(1), 0, 0, axis=1)
+    # The logarithm of the integral of exp(−Φ) over each step, along which Φ is straight.
+    pieces = np.log(h * special.exprel(-np.abs(rise))) - np.minimum(phi[:, 1:], phi[:, :-1])
+    before = np.insert(np.logaddexp.accumulate(pieces, 1), 0, -np.inf, axis=1)
+    after = np.insert(np.logaddexp.accumulate(pieces[:, ::-1], 1), 0, -np.inf, axis=1)[:, ::-1]
+    logged = phi + np.logaddexp(after, before - phi[:, -1:]) - np.log(s)
+    density = np.exp(logged - logged.max(1, keepdims=True))
+    return density / (density * widths(x)[..., None]).sum(1, keepdims=True)
+
+
 def diffusion_exit_time(x: Array, s: Array, b: Array, exits: Array) -> Array:
     """The T with b T' + σ² T'' / 2 = −1, as (fit, point, draw). It is 0 at the ``exits`` (fit, 2).
 

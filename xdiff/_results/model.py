@@ -24,6 +24,8 @@ _POWERS: dict[str, tuple[tuple[int, ...], int]] = {
     "sigma2": ((1, 1), -1),
     "jacobian": ((1, -1), -1),
     "noise_std": ((1,), 0),
+    "drift_risk": ((2,), -2),
+    "sigma2_risk": ((2, 2), -2),
     "restoring_rate": ((), -1),
     "period": ((), 1),
 }

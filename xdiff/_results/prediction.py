@@ -8,7 +8,6 @@ import xarray as xr
 
 from xdiff._methods.records import LONG_NAMES
 from xdiff._methods.settings import Likelihood
-from xdiff._results import surfaces
 from xdiff._results.estimates import DESCRIBED, Z95, curve_of, within
 from xdiff._results.model import Model, succeeded
 from xdiff._results.points import Points, read_at, read_states
@@ -51,6 +50,8 @@ def evaluate(
         if bands:
             table = np.array([*table, *curve.band(records, table[0], table[1], Z95)])
     else:
+        from xdiff._results import surfaces  # It loads numba.
+
         table = surfaces.surface(model, records, name, raw, given, bands)
         if bands:
             table = np.array([*table, *surfaces.band(records, table[0], table[1], Z95)])
@@ -82,7 +83,7 @@ def inside(model: Model, records: Array, raw: Array) -> Array:
 def _near_walls(model: Model, records: Array, name: str, x: Array, extrapolate: bool) -> Array:
     """The factor (fit, point) by which a curve falls between the data and a wall."""
     factor = np.ones((len(records), x.shape[1]))
-    formula = model.structure and model.structure.linear
+    formula = curve_of(model, name).family or (model.structure and model.structure.linear)
     if not extrapolate or formula or model.period:
         return factor
     fits = np.flatnonzero(succeeded(records) & ~within(records["support"], x).all(1))

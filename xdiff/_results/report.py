@@ -9,9 +9,8 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
-from xdiff._results import estimates, surfaces
+from xdiff._results import estimates
 from xdiff._results.estimates import DESCRIBED, QUANTILES, Z95, own_range, states_of, within
-from xdiff._results.fitted import Fitted
 from xdiff._results.model import Model, succeeded
 from xdiff._results.points import WANTED, counts_within, covariate_axis, state_axis
 from xdiff._results.prediction import inside
@@ -99,6 +98,8 @@ def _table(
     model: Model, name: str, numbers: dict[int, Array], shape: list[int], records: Array
 ) -> Array:
     """The value, its standard error and its bounds, as (column, fits..., axes...)."""
+    from xdiff._results import surfaces  # It loads numba.
+
     assert model.structure is not None
     flat, width = records.reshape(-1), len(model.structure.inputs)
     axes = {} if model.several else {0: states_of(flat, model.x)}
@@ -122,6 +123,8 @@ def _counts(model: Model, axes: dict[int, xr.DataArray]) -> xr.Variable:
 
     The fit keeps only a sample of them, so this is a kernel density of Scott's bandwidth.
     """
+    from xdiff._results.fitted import Fitted
+
     d, good = len(model.names), succeeded(model.flat)
     records = model.flat[good]
     states = Fitted.of(model, records).raw_states(records["sample"])

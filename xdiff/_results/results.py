@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
+from xdiff._methods.settings import Likelihood
 from xdiff._paths.timing import Duration
-from xdiff._paths.units import difference_attrs
 from xdiff._results import files, implied, prediction, report, tables, wells
+from xdiff._results.estimates import corrections
 from xdiff._results.model import Model, not_estimated, succeeded
 from xdiff._types import Seed
 
@@ -193,17 +194,13 @@ class DiffusionResults:
     @property
     def noise_std(self) -> Any:
         """The standard deviation of the measurement noise that was taken out; 0 if none was."""
-        model = self._model
-        return model.scalar_or_array(
-            tables.correction(model, "noise_std", 0),
-            "noise_std",
-            **difference_attrs(model.units(1, 0)),
-        )
+        return tables.noise_std(self._model)
 
     @property
     def averaged(self) -> bool:
-        """Whether the values were taken as means over each step. One answer serves all cells."""
-        return bool(np.any(tables.correction(self._model, "averaged", 0) > 0))
+        """Whether the values of any variable were taken as means over each step, in most cells."""
+        model = self._model
+        return isinstance(model.method, Likelihood) and "averaged" in corrections(model.flat)
 
     @property
     def diagnostics(self) -> xr.Dataset:
@@ -350,6 +347,8 @@ class DiffusionResults:
 
         The band of the relaxation time is open above if a random walk cannot be excluded.
         ``probability`` is that the point exists. Cells with fewer points are padded with NaN.
+        For several variables ``x`` lies over ``variable`` too, the relaxation time is that of the
+        slowest mode, and each point has the ``jacobian``, ``restoring_rate`` and ``period``.
         """
         return wells.fixed_points(self._model)
 
@@ -436,20 +435,24 @@ class DiffusionResults:
 
     def to_dataset(self) -> xr.Dataset:
         """The whole fit as a CF dataset."""
-        return files.to_dataset(self._model, self._all_estimates())
+        return files.to_dataset(self._model)
 
     def to_netcdf(self, path: str | os.PathLike[str]) -> None:
         """Save the whole fit, for `open_results`. If writing fails, an old file stays whole."""
-        files.save(self._model, self._all_estimates(), path)
+        files.save(self._model, path)
 
     def __repr__(self) -> str:
         model = self._held
         text = f"<DiffusionResults of {model.about.name!r}: {model.method.name}"
+        if model.covariates:
+            text += f" with {', '.join(each.keyword for each in model.covariates)}"
         if model.dims:
             sizes = ", ".join(
                 f"{dim}: {size}" for dim, size in zip(model.dims, model.records.shape, strict=True)
             )
             return f"{text}, ({sizes}){', lazy' * model.lazy}>"
+        if report.has_surfaces(model):
+            return f"{text}, {self.nobs:,} increments>"
         sizes = ", ".join(
             f"{name} K={model.records[f'{name}_K_hat']}" for name in model.method.curves
         )

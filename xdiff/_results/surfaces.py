@@ -7,7 +7,6 @@ Points are *raw* inputs (fit or 1, point, input): states, and covariates' number
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from xdiff._arrays import diagonal
 from xdiff._methods.likelihood.equation import assemble, valid
@@ -143,8 +142,14 @@ def band(records: Array, value: Array, stderr: Array, z: Array | float) -> tuple
     return lower, upper
 
 
-def simultaneous_z(model: Model, name: str, alpha: float) -> Array:
-    """Scheffé's multiple of the standard error for each fit, which holds at all points at once."""
-    edf = model.flat[f"{'variance' if name == 'sigma2' else name}_terms_edf"].sum(-1).max(-1)
-    # The prior's own share of the error has directions that the degrees of freedom do not count.
-    return np.sqrt(special.chdtri(2 * edf + 1, alpha))
+def risk(model: Model, name: str) -> Array:
+    """The posterior variance of b or σσᵀ, averaged over the data, as (fit, variable[, variable])."""
+    d, compute = len(model.names), sigma2_of if name == "sigma2" else drift_of
+    out = np.full((model.flat.size, *[d] * (2 if name == "sigma2" else 1)), np.nan)
+    for i, record in model.fitted():
+        fitted = Fitted.of(model, record)
+        u, given = fitted.sample.copy(), np.ones(fitted.sample.shape[-1], bool)
+        u[..., :d] += fitted.frame.mean(u)
+        mixture = Mixture.of(fitted.equation, fitted.frame, fitted.sample, u, given)
+        out[i] = np.square(np.asarray(compute(fitted, mixture, True).stderr)).mean(1)[0]
+    return out

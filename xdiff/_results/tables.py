@@ -1,8 +1,12 @@
 """Coefficients, selection, jumps and diagnostics as labelled tables."""
 
+from itertools import combinations
+from typing import Any
+
 import numpy as np
 import xarray as xr
 
+from xdiff._arrays import diagonal
 from xdiff._methods.records import TESTS
 from xdiff._methods.settings import Likelihood
 from xdiff._paths.units import difference_attrs
@@ -19,9 +23,24 @@ def _terms(model: Model) -> dict[str, int]:
     }
 
 
+def _of_terms(model: Model, field: str) -> list[Array]:
+    """For several variables: a field of each block of the equation, as (fit, curve, column, ...)."""
+    assert model.structure is not None
+    return [model.flat[f"{block}_{field}"] for block in model.structure.blocks]
+
+
 def _labels(model: Model) -> list[str]:
     if model.about.family:
         return model.about.parameters
+    if model.several:
+        pairs = [", ".join(pair) for pair in combinations(model.names, 2)]
+        curves = {"drift": model.names, "variance": model.names, "correlation": pairs}
+        return [
+            f"{block}[{curve}][{j}]"
+            for (block, own), theta in zip(curves.items(), _of_terms(model, "terms"), strict=True)
+            for curve in own
+            for j in range(theta.shape[-1])
+        ]
     return [f"{name}[{j}]" for name, count in _terms(model).items() for j in range(count)]
 
 
@@ -29,6 +48,8 @@ def params(model: Model) -> xr.DataArray:
     values = [model.flat[f"{name}_params"][:, :m] for name, m in _terms(model).items()]
     if model.about.family:
         values = [model.flat["family_params"]]
+    if model.several:
+        values = [theta.reshape(len(theta), -1) for theta in _of_terms(model, "terms")]
     return model.array(
         model.variable(np.concatenate(values, 1), "param"), "params", param=_labels(model)
     )
@@ -41,6 +62,8 @@ def bse(model: Model) -> xr.DataArray:
     variances = [
         (block if block.ndim == 2 else np.einsum("fii->fi", block))[:, :m] for block, m in blocks
     ]
+    if model.several:
+        variances = [diagonal(cov).reshape(len(cov), -1) for cov in _of_terms(model, "terms_cov")]
     errors = np.sqrt(np.maximum(np.concatenate(variances, 1), 0))
     return model.array(model.variable(errors, "param"), "bse", param=_labels(model))
 
@@ -79,6 +102,11 @@ def joint_covariance(records: Array, terms: dict[str, int]) -> Array:
 
 
 def cov_params(model: Model) -> xr.DataArray:
+    if model.several:
+        raise ValueError(
+            "cov_params() is for one variable: a fit of several keeps no covariance between its "
+            "curves. Use bse, or the bands of predict() and linearize()."
+        )
     labels, good = _labels(model), succeeded(model.flat)
     joint = np.full((good.size, len(labels), len(labels)), np.nan)
     own = model.flat[good]
@@ -89,6 +117,10 @@ def cov_params(model: Model) -> xr.DataArray:
 
 
 def selection(model: Model, name: str) -> xr.Dataset:
+    if model.several:
+        raise ValueError(
+            "A fit of several variables selects no size K: it weighs terms, which summary() lists."
+        )
     contrast, penalty = model.flat[f"{name}_contrasts"], model.flat[f"{name}_penalties"]
     columns = {"contrast": contrast, "penalty": penalty, "criterion": contrast + penalty}
     variables = {key: model.variable(values.copy(), "K") for key, values in columns.items()}
@@ -96,10 +128,17 @@ def selection(model: Model, name: str) -> xr.Dataset:
 
 
 def correction(model: Model, field: str, otherwise: float) -> Array:
-    """A field that only the likelihood method has."""
-    if isinstance(model.method, Likelihood):
+    """A field that only the likelihood method has, and of jumps only for one variable."""
+    if isinstance(model.method, Likelihood) and not (model.several and field.startswith("jump")):
         return model.flat[field].copy()
     return np.where(succeeded(model.flat), otherwise, np.nan)
+
+
+def noise_std(model: Model) -> Any:
+    values, (dims, units, coords) = correction(model, "noise_std", 0), model.layout("noise_std")
+    if not model.several:
+        return model.scalar_or_array(values, "noise_std", **units)
+    return model.array(model.variable(values, *dims, **units), "noise_std", **coords)
 
 
 def jumps(model: Model) -> xr.Dataset:

@@ -7,6 +7,7 @@ import xarray as xr
 
 from xdiff._arrays import interpolate
 from xdiff._paths.units import level_units
+from xdiff._results import scope
 from xdiff._results.curves import below
 from xdiff._results.dynamics import draws, in_batches, inner_mesh, narrowed
 from xdiff._results.estimates import own_range
@@ -49,6 +50,11 @@ class Points(NamedTuple):
 
 def fixed_points(model: Model) -> xr.Dataset:
     model.require("drift", purpose="fixed_points()")
+    scope.steady_mean(model, "fixed_points()")
+    if model.several or model.period is not None:
+        from xdiff._results import equilibria  # It loads numba.
+
+        return equilibria.fixed_points(model)
     batches = []
 
     def work(fits: Array, records: Array, fine: int) -> None:

@@ -33,6 +33,24 @@ def neighbours(apart: Array, periodic: Array) -> Array:
     return weights / weights.sum(-1, keepdims=True)
 
 
+def _kernels(frame: Frame, sample: Array, given: Array) -> tuple[Array, Array]:
+    """The kernels' centres (fit, sample, input), and the unit of each input (fit, 1, input).
+
+    The unit of a state is its spread, apart from what the given clocks explain. A clock that is
+    left out may make that far wider than the anomalies. Their centres then move inward, so that
+    the kernels together keep the anomalies' variance (as in West's kernel shrinkage).
+    """
+    centres, spread, d = sample.copy(), np.ones(sample[:, :1].shape), frame.inputs.variables
+    if frame.inputs.period is None and given[0]:
+        anomalies, squared = sample[..., :d], _BANDWIDTH**2 * given.sum()
+        own, mean = anomalies.var(1, keepdims=True) + 1e-24, anomalies.mean(1, keepdims=True)
+        moved = frame.mean(np.where(given, 0, sample)).var(1, keepdims=True)
+        widening = np.minimum(squared * moved / own, 1)
+        spread[..., :d] = np.sqrt(own * (1 + widening / squared))
+        centres[..., :d] = mean + np.sqrt(1 - widening) * (anomalies - mean)
+    return centres, spread
+
+
 def left_out_moves_mean(frame: Frame, given: Array) -> bool:
     """Whether the anomaly of a given state depends on a clock that is not given."""
     return bool(given[0] and frame.moving[:, ~given[mean_owners(frame.inputs)]].any())
@@ -72,13 +90,8 @@ class Mixture:
             flat[..., :d] -= frame.mean(flat)
         weights = np.ones((fits, count, 1))
         if not given.all():
-            # What the given clocks explain of the states does not count towards their spread.
-            spread = np.ones((fits, width))
-            if frame.inputs.period is None:
-                left = sample[..., :d] + frame.mean(np.where(given, 0, sample))
-                spread[:, :d] = left.std(1) + 1e-12
-            scaled = (points / spread[:, None, None])[..., given]
-            apart = scaled - (sample / spread[:, None])[:, None, :, given]
+            centres, spread = _kernels(frame, sample, given)
+            apart = (points / spread[:, None])[..., given] - (centres / spread)[:, None, :, given]
             weights = neighbours(apart, frame.inputs.periodic[given])
         of_given = _of_inputs(equation, given)
         own = np.where(of_given, equation.functions(flat), 1.0).reshape(*points.shape[:3], -1)
