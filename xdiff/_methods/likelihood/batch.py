@@ -1,26 +1,21 @@
 """A batch of fits that are ready to solve, and the fields of a record that describe their data."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from xdiff._arrays import interpolate, locate, ratio, sum_by, take
+from xdiff._arrays import interpolate, ratio, take
 from xdiff._errors import FEWEST_INCREMENTS, Status
 from xdiff._methods.base import Request
-from xdiff._methods.likelihood.axes import Axis, weighted_quantiles
+from xdiff._methods.likelihood.axes import Axis
 from xdiff._methods.likelihood.jump_curve import jump_variance
 from xdiff._methods.likelihood.jumps import JumpLaw
 from xdiff._methods.likelihood.noise import Excess
 from xdiff._methods.likelihood.observation import Distortion, Observed
-from xdiff._methods.likelihood.working import Working
 from xdiff._methods.records import BINS
 from xdiff._moments.pilot import Pilot
 from xdiff._moments.rows import Rows
 from xdiff._types import Array
-
-#: Less noise, a bin's variance may be negative. Its response keeps this share of the fitted σ².
-_LEAST_RESPONSE = 0.01
 
 
 @dataclass(frozen=True)
@@ -130,29 +125,3 @@ def _describe_jumps(records: Array, batch: Batch, axis: Axis, x: Array, nodes: A
     records["jump_size_std"] = scale[:, 0] * np.sqrt(size)
     records["jump_size_mean"] = law.mean * records["jump_size_std"]
     return ratio(interpolate(x, axis.nodes, rate) * rows.step, law.chance[:, None])
-
-
-def describe_responses(
-    records: Array, batch: Batch, working: Working, x: Array, curves: Callable[[Array], Array]
-) -> None:
-    """Fill in what bins of the state say of σ² and b: the data of a test of a family.
-
-    A bin's response is the fitted curve at its mean state, moved by its mean working residual.
-    ``x`` holds the rows' standard states, and ``curves`` gives (σ², b) at any such.
-    """
-    frame, count = batch.pilot.frame, batch.rows.count
-    records["lowest_value"] = batch.extremes[:, 0, 0]
-    centre, scale, dt = frame.centre[:, :1], frame.scale[:, :1], batch.dt
-    edges = weighted_quantiles(x, count, np.c_[x.min(1), x.max(1)], np.linspace(0, 1, BINS + 1))
-    bins, middle = locate(edges, x)[0], edges[:, [BINS // 2]]
-
-    def binned(residual: Array, weight: Array) -> tuple[Array, Array, Array]:
-        total, state, mean = (sum_by(bins, weight * each, BINS) for each in (1, x, residual))
-        return np.where(total > 0, ratio(state, total), middle), ratio(mean, total), total
-
-    state, mean, weight = binned(working.variance[..., 0], working.variance_weight[..., 0])
-    value = curves(state)[0] * np.maximum(1 + mean, _LEAST_RESPONSE) * scale**2 / dt
-    records["sigma2_responses"] = np.stack([centre + scale * state, value, weight], 1)
-    state, mean, weight = binned(working.drift[..., 0], working.drift_weight[..., 0])
-    value, weight = (curves(state)[1] + mean) * scale / dt, weight * (dt / scale) ** 2
-    records["drift_responses"] = np.stack([centre + scale * state, value, weight], 1)

@@ -9,7 +9,7 @@ from xdiff._errors import Status
 from xdiff._methods.base import Request
 from xdiff._methods.likelihood.averaging import Posterior, System, average
 from xdiff._methods.likelihood.axes import axis_of, periodic_axis
-from xdiff._methods.likelihood.batch import Batch, describe_responses, describe_states
+from xdiff._methods.likelihood.batch import Batch, describe_states
 from xdiff._methods.likelihood.checks import describe_checks
 from xdiff._methods.likelihood.curves import NodePosterior
 from xdiff._methods.likelihood.equation import Equation
@@ -20,6 +20,7 @@ from xdiff._methods.likelihood.mixture import Mixture
 from xdiff._methods.likelihood.moment_equations import symmetric_root
 from xdiff._methods.likelihood.newton import finite, maximise
 from xdiff._methods.likelihood.plain_fit import finish_curves, state_axis
+from xdiff._methods.likelihood.responses import describe_own_responses
 from xdiff._methods.likelihood.terms import Catalogue
 from xdiff._methods.records import NODES
 from xdiff._methods.structure import Structure
@@ -181,11 +182,7 @@ def fit_general(
             _given_state(records, batch, equation, axis.nodes),
             sizes,
         )
-        anomaly = problem.observed.rows.inputs[..., 0]
-        usual = frame.mean(records["sample"]).mean(1)
-        describe_responses(
-            records, batch, working, anomaly + usual, lambda x: _own(records, equation, x - usual)
-        )
+        describe_own_responses(records, batch, working, equation)
     records["drift_edf"], records["sigma2_edf"] = edf[0], sum(edf[1:])
     describe_checks(records, batch, working)
     records["llf"] = working.log_likelihood(batch.rows, batch.jumps, size)
@@ -255,18 +252,6 @@ def _raw_states(batch: Batch, v: Array, ranges: Array) -> Array:
         return x
     start = ranges[:, None, :, 0] / frame.inputs.period
     return (x - start) % 1 + start
-
-
-def _own(records: Array, equation: Equation, anomalies: Array) -> Array:
-    """σ² and b (2, fit, point) from the terms of the state alone, as if no covariate acted."""
-    v = np.repeat(records["sample"][:, :1], anomalies.shape[1], 1)
-    v[..., 0] = anomalies
-    theta = [
-        records[f"{block}_terms"] * ~equation.structure.orders(block)[:, 1:].any(1)
-        for block in equation.structure.blocks
-    ]
-    b, noise = equation.coefficients(v, theta)
-    return np.array([noise[..., 0, 0], b[..., 0]])
 
 
 def _given_state(records: Array, batch: Batch, equation: Equation, nodes: Array) -> NodePosterior:

@@ -13,6 +13,8 @@ from xdiff._types import Array
 
 #: The hypotheses that every fit has. Each covariate follows.
 HYPOTHESES = ("constant_sigma2", "linear_drift", "random_walk")
+#: Up to this order, the terms of the state that a null keeps are all but free.
+_SIMPLE = 3
 
 
 def marginal(system: System, sites: Array, tested: Array, kept: Array) -> System:
@@ -60,12 +62,24 @@ def tests_of(
     of_state = [own[:, :d].sum(1) for own in orders]
     of_others = [own[:, d:].any(1) for own in orders]
 
+    # A prior that flattens the state's own curves would leave what it misses to the tested terms.
+    simple = [
+        (of_state[block] >= 0) & (of_state[block] <= _SIMPLE) & ~of_others[block]
+        for block in (0, 1)
+    ]
+    loose = [sites[0] + np.diag(simple[0]), sites[1] + np.diag(simple[1])]
+    if systems[0] is systems[1]:
+        loose = [sites[0], sites[1] + np.diag(simple[0])]
+
     def test(block: int, tested: Array, dropped: Array) -> Array:
-        return wald(systems[block], sites[block], tested, ~dropped)
+        return wald(systems[block], loose[block], tested, ~dropped)
 
     varying, curved = of_state[1] > 0, of_state[0] > 1
+    # Where volatility clusters, far states on both sides are reached in turbulent spells, which a
+    # memory knows only in part. Only a tilt of σ² can then be told from that.
+    highest = 1 if inputs.remembers else 2 + (d == 1)
     found = [
-        combined(test(1, varying & ~of_others[1] & (of_state[1] <= 2 + (d == 1)), varying)),
+        combined(test(1, varying & ~of_others[1] & (of_state[1] <= highest), varying)),
         combined(test(0, curved & ~of_others[0] & (of_state[0] <= 3), curved)),
     ]
     line = (orders[0][:, 0] == 1) & (of_state[0] == 1) & ~of_others[0]

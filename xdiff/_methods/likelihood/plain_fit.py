@@ -13,13 +13,14 @@ from xdiff._methods.diagnose import is_short
 from xdiff._methods.likelihood.averaging import Posterior
 from xdiff._methods.likelihood.axes import Axis, axis_of
 from xdiff._methods.likelihood.balance import Balance, balance_weight
-from xdiff._methods.likelihood.batch import Batch, describe_responses, describe_states
+from xdiff._methods.likelihood.batch import Batch, describe_states
 from xdiff._methods.likelihood.checks import describe_checks
 from xdiff._methods.likelihood.curves import Curves, NodePosterior, average_links
 from xdiff._methods.likelihood.express import express
 from xdiff._methods.likelihood.hypotheses import tests_of
 from xdiff._methods.likelihood.newton import maximise
 from xdiff._methods.likelihood.plain import Layout, PlainProblem
+from xdiff._methods.likelihood.responses import describe_responses
 from xdiff._methods.likelihood.working import Working
 from xdiff._methods.residual_moments import weakest_memory
 from xdiff._types import Array
