@@ -69,7 +69,7 @@ class Innovations:
         v, moves = frame.of(found)
         self._time = found.step * found.spread(steps)
         self.used = (self._time > 0) & (self.fit >= 0)
-        self._compare(np.stack(v, -1), np.stack(moves, -1))
+        self._compare(v.T, moves.T)
 
     def _shares(self, which: Array) -> Iterator[tuple[Process, Array]]:
         """Each process, with those of the observations ``which`` that are its own."""

@@ -245,9 +245,10 @@ def _recall(terms: Terms, memory: Array, work: Work) -> None:
 def _draw(scheme: Scheme, rng: np.random.Generator, shocks: Array, score: Array) -> None:
     """Fill in a step's independent shocks (substep, variable, lane)."""
     substeps, d, lanes = shocks.shape
-    flat = shocks.reshape(-1)
-    for k in range(flat.size):
-        flat[k] = rng.standard_normal()
+    for k in range(substeps):
+        for i in range(d):
+            for m in range(lanes):
+                shocks[k, i, m] = rng.standard_normal()
     law, last = scheme.law, scheme.law.shape[1] - 2
     for i in range(d if last > 0 else 0):
         for m in range(lanes):
