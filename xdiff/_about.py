@@ -1,4 +1,4 @@
-"""What a fit keeps of its input: the labels of its cells, and plain facts about the data and the call."""
+"""What a fit keeps of its input: its cells' labels, and plain facts about the data and call."""
 
 from collections.abc import Hashable
 from dataclasses import asdict, replace

@@ -80,7 +80,7 @@ def _of_surfaces(
 
 
 def _scheffe(model: Model, name: str, alpha: float) -> Array:
-    """Scheffé's multiple of the standard error for each fit, which holds at all points of a curve."""
+    """Scheffé's multiple of the standard error for each fit: it holds all along a curve."""
     edf = model.flat[f"{'variance' if name == 'sigma2' else name}_terms_edf"].sum(-1).max(-1)
     # The prior's own share of the error has directions that the degrees of freedom do not count.
     return np.sqrt(special.chdtri(2 * edf + 1, alpha))

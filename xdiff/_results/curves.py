@@ -30,7 +30,7 @@ class Curve:
 
     @property
     def posterior(self) -> "Curve":
-        """The expansion that holds the uncertainty: for `Likelihood`, a larger one than the estimate's."""
+        """The expansion that holds the uncertainty: for `Likelihood`, a larger one."""
         if not isinstance(self.method, Likelihood) or self.name.endswith("posterior"):
             return self
         return Curve(f"{self.name}_posterior", self.method, self.basis, self.family)

@@ -1,4 +1,4 @@
-"""The zeros of a drift vector, or of an angle's drift, by Newton's method from the data's states."""
+"""The zeros of a drift vector, or of an angle's drift, by Newton's method."""
 
 from dataclasses import dataclass
 

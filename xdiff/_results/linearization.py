@@ -172,7 +172,7 @@ def jacobian(fitted: Fitted, slopes: Array) -> tuple[Array, Array]:
 
 
 def drift_errors(records: Array, fitted: Fitted) -> Array:
-    """Seeded errors of the drift's coefficients, (fit, 1 + DRAWS, variable, column); the first is 0.
+    """Zeros, then seeded errors of the drift's θ, as (fit, 1 + DRAWS, variable, column).
 
     As in a multivariate regression, those of two components are correlated as their noise is.
     """

@@ -113,7 +113,7 @@ class Model:
         return {j: covariate for j, covariate in pairs if covariate.kind != "memory"}
 
     def free(self, name: str, new: bool = True) -> str:
-        """A name for a dimension, with an underscore if results, or for a new one the input, have it."""
+        """A name, with an underscore if the cells' labels have it, or if ``new`` the input does."""
         taken = {*self.dims, *self.coords, *(self.about.taken if new else ())}
         return untaken(name, taken)
 

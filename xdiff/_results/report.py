@@ -17,7 +17,7 @@ from xdiff._results.prediction import inside
 from xdiff._types import Array
 
 MOST_AXES = 4
-#: The most numbers in one fit's σσᵀ: by default, which takes a second or so, and if x= asks for more.
+#: The most numbers in one fit's σσᵀ: by default (a second's work), and if x= asks for more.
 _USUAL_NUMBERS, _MOST_NUMBERS = 250_000, 10**6
 #: The most in those of a whole grid, each of which has four columns.
 _MOST_ON_GRID = 10**7

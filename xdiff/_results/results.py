@@ -105,7 +105,7 @@ class DiffusionResults:
             Values of covariates, which broadcast against ``x``. Dates under ``"time"`` set every
             covariate of the clock. One that is left out is averaged over the data given the rest.
         bands
-            Add ``sigma2_stderr``, ``sigma2_lower`` and ``sigma2_upper``, and the same for ``drift``.
+            Add ``sigma2_stderr``, ``sigma2_lower``, ``sigma2_upper``, and those of ``drift``.
         """
         return prediction.predict(self._model, x, extrapolate, at, bands)
 

@@ -28,7 +28,7 @@ class Estimate(NamedTuple):
 
 
 def spread_of(design: Array, covariance: Array) -> Array:
-    """√(gᵀ C g) as (fit, point, curve), for g (fit, point, curve or 1, column), C (fit, curve, ·, ·)."""
+    """√(gᵀ C g) as (fit, point, curve), for g (fit, point, curve or 1, column) and each C."""
     design = np.swapaxes(design, 1, 2)
     return np.sqrt(((design @ covariance) * design).sum(-1).clip(0)).mT
 
@@ -143,7 +143,7 @@ def band(records: Array, value: Array, stderr: Array, z: Array | float) -> tuple
 
 
 def risk(model: Model, name: str) -> Array:
-    """The posterior variance of b or σσᵀ, averaged over the data, as (fit, variable[, variable])."""
+    """The posterior variance of b or σσᵀ, averaged over the data: (fit, variable, ...)."""
     d, compute = len(model.names), sigma2_of if name == "sigma2" else drift_of
     out = np.full((model.flat.size, *[d] * (2 if name == "sigma2" else 1)), np.nan)
     for i, record in model.fitted():

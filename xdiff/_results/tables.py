@@ -24,7 +24,7 @@ def _terms(model: Model) -> dict[str, int]:
 
 
 def _of_terms(model: Model, field: str) -> list[Array]:
-    """For several variables: a field of each block of the equation, as (fit, curve, column, ...)."""
+    """A field of each block of the equation, as (fit, curve, column, ...)."""
     assert model.structure is not None
     return [model.flat[f"{block}_{field}"] for block in model.structure.blocks]
 

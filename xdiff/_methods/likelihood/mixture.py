@@ -22,7 +22,7 @@ _NUDGE = 0.05
 
 
 def neighbours(apart: Array, periodic: Array) -> Array:
-    """The weights (fit, point, sample) of a sample, from its offsets (fit, point, sample, input)."""
+    """The weights (fit, point, sample) of a sample, from offsets (fit, point, sample, input)."""
     if not periodic.size:
         return np.full(apart.shape[:3], 1 / apart.shape[2])
     squares = np.zeros(apart.shape[:3])
@@ -79,7 +79,7 @@ class Mixture:
     def of(
         cls, equation: Equation, frame: Frame, sample: Array, u: Array, given: Array
     ) -> "Mixture":
-        """At inputs u (fit, point, input), which are centred and scaled but keep the moving mean."""
+        """At inputs u (fit, point, input), centred and scaled but with the moving mean."""
         (fits, count, width), d = u.shape, frame.inputs.variables
         sample = sample[:, :1] if given.all() else sample
         varied = sample if left_out_moves_mean(frame, given) else sample[:, :1]
