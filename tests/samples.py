@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy.signal import lfilter
 
@@ -35,6 +36,23 @@ def ou(shape, dt=0.05, seed=0):
 def labelled(values, dt=0.05, time=None):
     time = dt * np.arange(values.shape[-1]) if time is None else time
     return xr.DataArray(values, {"time": time}, ("path", "time")[-values.ndim :], "X")
+
+
+def seasonal(n=6000):
+    """Days with a mean of 5 sin and a σ² of exp(sin) of the season, and a restoring rate of 0.1."""
+    days = pd.date_range("1990-01-01", periods=n)
+    wave = np.sin(2 * np.pi * np.arange(n) / 365.25)
+    shocks = np.exp(wave / 2) * np.random.default_rng(0).standard_normal(n)
+    values = 5 * wave + lfilter([1], [1, -np.exp(-0.1)], shocks)
+    return labelled(values, time=days).assign_attrs(units="degC")
+
+
+def driven_pair(n=20_000, dt=0.02):
+    """du = −u dt + dW and dv = (4 u − 2 v) dt + 3 dW′."""
+    u = ou((n,), dt)
+    shocks = 3 * np.sqrt(dt) * np.random.default_rng(1).standard_normal(n)
+    v = lfilter([0, 1], [1, 2 * dt - 1], 2 * dt * (u + np.roll(u, -1)) + shocks)
+    return xr.Dataset({"u": labelled(u, dt), "v": labelled(v, dt).assign_attrs(units="m")})
 
 
 def central(paths):

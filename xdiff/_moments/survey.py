@@ -218,7 +218,7 @@ def _first_pilot(sample: Increments, ordered: Array, whole: bool) -> Pilot:
 
 
 def _periods(pilot: Pilot, usual: Array, scale: Scale) -> Array:
-    """The cycles (fit, period) to look for, in ticks: those that the steps resolve and the model lacks."""
+    """The cycles (fit, period) in ticks that the steps resolve, and that the model lacks."""
     periods = np.array([scale.year, 1.0]) / scale.tick if scale.timed else [12, 24, 365.25]
     steps = ratio(np.array(periods), usual[:, None])
     paces = pilot.frame.pace[:, None, np.equal(pilot.frame.inputs.kinds, "cycle")]

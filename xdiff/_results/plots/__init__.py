@@ -10,7 +10,7 @@ from xdiff._results.model import Model
 from xdiff._results.plots.covariates import covariate_panels
 from xdiff._results.plots.curves import draw_curve, plot_selection
 from xdiff._results.plots.diagnostics import plot_diagnostics
-from xdiff._results.plots.style import Scales, Where, lines_of, panels
+from xdiff._results.plots.style import Scales, Where, draw_panels, lines_of
 from xdiff._results.plots.systems import system_panels
 
 __all__ = ["Scales", "Where", "plot", "plot_diagnostics", "plot_selection"]
@@ -28,7 +28,4 @@ def plot(model: Model, ax: Where, scales: Scales) -> Figure:
             for k, name in enumerate(model.method.curves)
         ]
     drawings += covariate_panels(model, lines, scales)
-    figure, axes = panels(ax, len(drawings))
-    for axis, draw in zip(axes, drawings, strict=False):
-        draw(axis)
-    return figure
+    return draw_panels(ax, drawings)

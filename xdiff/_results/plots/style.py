@@ -1,7 +1,7 @@
 """What all plots share. Colours are Okabe and Ito's, which the colour-blind can tell apart."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -115,6 +115,13 @@ def panels(ax: Where, count: int, columns: int = 2) -> tuple[Figure, list[Axes]]
     return figure, [figure.add_subplot(rows, columns, k + 1) for k in range(count)]
 
 
+def draw_panels(ax: Where, drawings: list[Callable[[Axes], None]]) -> Figure:
+    figure, axes = panels(ax, len(drawings))
+    for axis, draw in zip(axes, drawings, strict=False):
+        draw(axis)
+    return figure
+
+
 def draw_band(ax: Axes, x: Array, band: Array, style: dict[str, Any], alone: bool) -> None:
     """A line with its band, from (value / lower / upper, point)."""
     ax.plot(x, band[0], linewidth=2, zorder=3, **style)
@@ -173,7 +180,7 @@ class Bins(NamedTuple):
 
     @classmethod
     def of(cls, model: Model, record: Array) -> "Bins":
-        """With covariates the pass had fewer cells of the state, so neighbouring bins are joined."""
+        """With covariates the pass had fewer cells of the state, so bins are joined."""
         joined = 1 if model.structure is None else 2 if record["nobs"][0] > _FINE_CELLS else 4
         count = record["bin_count"][0].reshape(-1, joined)
         means = {
