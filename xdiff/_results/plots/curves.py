@@ -83,7 +83,7 @@ def _show_data(ax: Axes, bins: Bins, name: str, scales: Scales) -> Array:
     binned = scales.noise(bins.means[name]) if name == "sigma2" else bins.means[name]
     what = "ΔX/Δ" if name == "drift" else "rms ΔX/√Δ" if scales.sigma else "(ΔX)²/Δ"
     ax.plot(
-        (edges[1:] + edges[:-1])[count >= 10] / 2,
+        bins.centres[count >= 10],
         binned[count >= 10],
         "o",
         color="0.25",

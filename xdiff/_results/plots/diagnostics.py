@@ -33,9 +33,9 @@ from xdiff._types import Array
 
 #: Of many variables, the first few are shown.
 _MOST_SHOWN = 5
-#: The density of several variables is that of about this many simulated values, on paths as long
-#: as the data's, up to the second number.
-_SIMULATED, _LONGEST = 50_000, 2500
+#: The density of a fit of several inputs is that of about this many simulated values, on
+#: paths as long as the data's, up to these limits.
+_SIMULATED, _LONGEST, _LONGEST_WITH_CLOCK = 50_000, 2500, 2_000_000
 _BINS, _LAGS = 12, 20
 
 
@@ -43,8 +43,9 @@ def plot_diagnostics(model: Model, ax: Where, residuals: Array | None) -> Figure
     """``residuals`` have time last, and with several variables those first."""
     lines, count = lines_of(model), min(len(model.names), _MOST_SHOWN)
     drawings: list[Callable[[Axes], None]] = [partial(_show_density, model, lines)]
-    if model.several:
-        simulated = _simulated(model)
+    driven = any(covariate.kind == "driver" for covariate in model.covariates)
+    if model.several or (model.structure is not None and not driven):
+        simulated = np.empty((count, len(lines), 0)) if driven else _simulated(model)
         drawings = [partial(_show_marginal, model, lines, i, simulated[i]) for i in range(count)]
     drawings.append(partial(_show_tests, lines=lines))
     if residuals is not None:
@@ -68,7 +69,7 @@ def _name_density(ax: Axes, model: Model, i: int) -> None:
 
 
 def _show_density(model: Model, lines: list[Line], ax: Axes) -> None:
-    """With covariates, the curves that are averaged over them have the same long-run density."""
+    """A fit does not hold its driver's course, but the curves averaged over it have its density."""
     for record, style in lines:
         bins = Bins.of(model, record)
         _show_histogram(ax, bins.density, bins.edges, (record, style), len(lines) == 1)
@@ -84,25 +85,26 @@ def _show_density(model: Model, lines: list[Line], ax: Axes) -> None:
 
 
 def _simulated(model: Model) -> Array:
-    """Observations (variable, fit, value) as the fits that succeeded would make them.
-
-    There are none with a driver, whose course a fit does not hold.
-    """
+    """Observations (variable, fit, value) as the fits that succeeded would make them."""
     good = succeeded(model.flat)
-    if any(covariate.kind == "driver" for covariate in model.covariates):
-        return np.empty((len(model.names), good.sum(), 0))
     records = model.flat[good]
-    steps = int(np.clip(np.median(records["nobs"] / records["n_paths"]), 1, _LONGEST))
-    paths = simulate(model, _SIMULATED // steps, steps, None, None, 0, None, None, True)
-    assert isinstance(paths, xr.Dataset)
-    return paths.to_dataarray().values.reshape(len(model.names), good.size, -1)[:, good]
+    steps = max(int(np.median(records["nobs"] / records["n_paths"])), 1)
+    # A cycle or a trend is seen only by paths that run through all of it.
+    steps = min(steps, _LONGEST_WITH_CLOCK if model.input_covariates else _LONGEST)
+    paths = simulate(model, -(-_SIMULATED // steps), steps, None, None, 0, None, None, True)
+    paths = paths.to_dataarray() if isinstance(paths, xr.Dataset) else paths
+    return paths.values.reshape(len(model.names), good.size, -1)[:, good]
 
 
 def _show_marginal(model: Model, lines: list[Line], i: int, simulated: Array, ax: Axes) -> None:
     for (record, style), values in zip(lines, simulated, strict=True):
-        data = Fitted.of(model, record).raw_states(record["sample"])[0, :, i]
         low, high = record["state_range"][0, i]
-        density, edges = np.histogram(data.clip(low, high), _BINS, (low, high), density=True)
+        if model.several:
+            data = Fitted.of(model, record).raw_states(record["sample"])[0, :, i]
+            density, edges = np.histogram(data.clip(low, high), _BINS, (low, high), density=True)
+        else:
+            bins = Bins.of(model, record)
+            density, edges = bins.density, bins.edges
         _show_histogram(ax, density, edges, (record, style), len(lines) == 1)
         if not values.size:
             ax.plot([], [], " ", label=None if model.dims else " not simulated without the driver")

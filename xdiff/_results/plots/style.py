@@ -175,13 +175,17 @@ class Bins(NamedTuple):
 
     edges: Array
     count: Array
+    #: Where the data of each bin lie.
+    centres: Array
     #: The mean of ΔX/Δ under "drift", and that of (ΔX)²/Δ under "sigma2".
     means: dict[str, Array]
 
     @classmethod
     def of(cls, model: Model, record: Array) -> "Bins":
         """With covariates the pass had fewer cells of the state, so bins are joined."""
-        joined = 1 if model.structure is None else 2 if record["nobs"][0] > _FINE_CELLS else 4
+        structure, joined = model.structure, 1
+        if structure is not None and not structure.inputs.remembers:
+            joined = 2 if record["nobs"][0] > _FINE_CELLS else 4
         count = record["bin_count"][0].reshape(-1, joined)
         means = {
             name: ratio(
@@ -189,7 +193,9 @@ class Bins(NamedTuple):
             )
             for name in ("sigma2", "drift")
         }
-        return cls(record["bin_edges"][0, ::joined], count.sum(1), means)
+        edges = record["bin_edges"][0]
+        centres = (count * (edges[1:] + edges[:-1]).reshape(count.shape) / 2).sum(1)
+        return cls(edges[::joined], count.sum(1), ratio(centres, count.sum(1)), means)
 
     @property
     def density(self) -> Array:
