@@ -22,10 +22,10 @@ from xdiff._types import Array
 
 #: Draws of the parameters, the paths in one ensemble, and the rungs of its ladder. Each draw has
 #: two ensembles, whose covariance tells the parameters' doubt from the simulation's error.
-_DRAWS, _PATHS, _RUNGS = 48, 64, 10
+_DRAWS, _PATHS, _RUNGS = 32, 192, 10
 #: Paths are resampled after this share of a relaxation time, so many times at least. They first
 #: run for _SETTLING rounds, in which they climb the ladder.
-_ROUND, _ROUNDS, _SETTLING = 0.25, 300, 40
+_ROUND, _ROUNDS, _SETTLING = 0.25, 200, 30
 #: The most steps in a round, and in the cycle that the count goes through.
 _LONGEST_ROUND, _LONGEST_CYCLE = 200, 20_000
 #: The test of a random walk must reject at this level.
@@ -159,13 +159,13 @@ def _steps_between(chances: Array) -> Array:
     pooled = chances.mean(0)
     if np.median(pooled) == 0:
         return np.array([np.inf, 1 / max(np.quantile(pooled, 0.975), 1e-300), np.inf])
-    logs = np.log(chances[:, chances.all(0)])
-    if logs.shape[1] < _DRAWS / 2:
+    # The two ensembles of a draw share its chance, and have errors of their own.
+    both = chances[:, chances.all(0)]
+    if both.shape[1] < _DRAWS / 2:
         return 1 / np.quantile(pooled, [0.5, 0.975, 0.025]).clip(1e-300)
-    covariance = np.cov(logs)
-    noise = max(np.trace(covariance) / 2 - covariance[0, 1], 0) / 2
-    spread = np.sqrt(max(covariance[0, 1], 0) + noise / _DRAWS)
-    # Noise in a count lowers its logarithm by half of its relative variance.
-    centre = np.median(np.log(pooled.clip(1e-300))) + noise / 2
-    band = np.exp(-centre + 1.96 * spread * np.array([0, -1, 1]))
+    covariance = np.cov(np.log(both))
+    doubt, error = max(covariance[0, 1], 0), np.var(np.log(both[0] / both[1])) / 4
+    # Errors leave the mean unbiased, and lower the median. But a wide doubt makes the mean erratic.
+    centre = np.log(np.median(pooled)) if doubt > error else np.log(pooled.mean()) - doubt / 2
+    band = np.exp(-centre + 1.96 * np.sqrt(doubt + error / _DRAWS) * np.array([0, -1, 1]))
     return np.where([False, False, np.mean(pooled == 0) > 0.025], np.inf, band)
