@@ -10,8 +10,8 @@ from xdiff._jit import helper, kernel
 from xdiff._types import Array
 
 #: The spans in steps: of the two means of |m|, of the mean of m, and of the last m. On daily
-#: prices, a week or two, a quarter and a fortnight predicted best.
-SPANS = (8.0, 60.0, 12.0, 1.0)
+#: prices, a week or two, a quarter and a week predicted best.
+SPANS = (8.0, 60.0, 6.0, 1.0)
 #: The memory at the start of a path: typical sizes, and no direction.
 AT_REST = (1.0, 1.0, 0.0, 0.0)
 #: After this many steps, the longest mean has forgotten all but 10⁻⁷ of its start.

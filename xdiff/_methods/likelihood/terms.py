@@ -32,6 +32,11 @@ _FUNCTIONS = {
 _FEW, _MANY = 4, 10
 #: The chance that a term is more than nothing. Terms of one kind then learn it from each other.
 _LINE, _CURVE, _COVARIATE, _PAIR, _RARE = 0.6, 0.3, 0.45, 0.3, 0.15
+#: A lone series with memory is often a random walk. Its state then stands in for time, and a pull
+#: seems real at up to three standard errors. This chance of a term in the state has even odds there.
+_WANDERING = 0.02
+#: The chance that memory acts together with another input.
+_WITH_MEMORY = 0.02
 
 #: A function: its input, its order from 1, and whether it is a line that goes on beyond the data.
 Function = tuple[int, int, bool]
@@ -76,6 +81,11 @@ class _Builder:
     def __init__(self, inputs: Inputs, size: int, block: str) -> None:
         self.inputs, self.block, self.d = inputs, block, inputs.variables
         self.few, self.tier = self.d <= _FEW, int(np.searchsorted(_SIZES, size, side="right"))
+        self.wanders = inputs.remembers and self.d == 1
+        self.wanders &= inputs.period is None and not inputs.linear
+
+    def of_state(self, chance: float) -> float:
+        return _WANDERING if self.wanders else chance
 
     def count(self, j: int) -> int:
         kind = self.inputs.kinds[j]
@@ -99,7 +109,8 @@ class _Builder:
         elif states:
             lines = [[(self.function(i, 1),)] for i in states]
             free = ("all" if inputs.linear else "own") if drift else "none"
-            yield _Kind(lines, [np.ones(1)], _LINE if drift else _CURVE, free)
+            free = "none" if self.wanders else free
+            yield _Kind(lines, [np.ones(1)], self.of_state(_LINE if drift else _CURVE), free)
             if not inputs.linear:
                 yield from self.curved(states)
         others = [j for j in range(self.d, len(inputs)) if not drift or inputs.moves_mean(j)]
@@ -127,7 +138,7 @@ class _Builder:
             odd = np.arange(2, count + 1) % 2
             spectra += [np.eye(count - 1)[1], odd * np.arange(2.0, count + 1) ** -2]
         terms = [[(self.function(i, k),) for k in range(2, count + 1)] for i in states]
-        yield _Kind(terms, spectra, _CURVE if self.few else _RARE)
+        yield _Kind(terms, spectra, self.of_state(_CURVE if self.few else _RARE))
         pairs = list(itertools.combinations(states, 2))
         if (
             not pairs
@@ -162,14 +173,15 @@ class _Builder:
         spectra = [((a == 1) * spectrum).ravel() for spectrum in _spectra(b)[:5]]
         if a.max() > 1:
             spectra += [(a**-1.5 * b**-2.0).ravel(), (a**-0.5 * b**-2.0).ravel()]
-        return _Kind(terms, spectra, _RARE if kind in MEMORY_KINDS else _PAIR)
+        return _Kind(terms, spectra, _WITH_MEMORY if kind in MEMORY_KINDS else _PAIR)
 
     def pair(self, j: int, k: int) -> _Kind:
         counts = [range(1, _first(self.inputs.kinds[each]) + 1) for each in (j, k)]
         columns: list[Column] = [
             ((j, a, False), (k, b, False)) for a, b in itertools.product(*counts)
         ]
-        return _Kind([columns], [np.ones(len(columns))], _RARE)
+        remembers = {self.inputs.kinds[j], self.inputs.kinds[k]} & set(MEMORY_KINDS)
+        return _Kind([columns], [np.ones(len(columns))], _WITH_MEMORY if remembers else _RARE)
 
 
 @dataclass(frozen=True)
