@@ -63,4 +63,4 @@ def test_the_graph_grows_linearly():
             xr.DataArray(values, dims=("cell", "time")).diffusion.fit_sigma2(x=[0]).data.dask
         )
 
-    assert tasks(1000) < 11 * tasks(100)
+    assert tasks(1500) < 11 * tasks(150)  # Both are sampled, and so take two passes.

@@ -1,9 +1,12 @@
 """Threads, clusters and interruptions."""
 
 import _thread
+import io
 import os
+import signal
 import subprocess
 import sys
+import threading
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -11,14 +14,17 @@ from pathlib import Path
 
 import numba
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from samples import assert_same, labelled, ou
 
 import xdiff
 from _xdiff_command import main
-from xdiff import _threads
+from xdiff import _progress, _threads
 from xdiff._methods.likelihood.solver import LikelihoodSolver
+from xdiff._moments import blocks
+from xdiff._moments.sums import Sums
 
 LARGE = labelled(ou((4, 500_000)))
 
@@ -90,6 +96,60 @@ def test_the_command_runs_on_a_cluster(cluster, grid, tmp_path):
     assert cluster.scheduler.n_tasks > 0
 
 
+@pytest.mark.filterwarnings("ignore::xdiff.ModelWarning")
+def test_a_seasonal_grid_and_an_ensemble_of_two_variables_run_on_a_cluster(cluster):
+    months = pd.date_range("1950", periods=600, freq="MS")
+    seasonal = labelled(ou((4, 600), 0.2) * (1.5 + np.cos(months.month.values / 2)), time=months)
+    two = labelled(ou((6, 3000))).to_dataset(name="u").assign(v=labelled(ou((6, 3000), seed=1)))
+    for data, chunks, options in (
+        (seasonal.rename(path="cell"), {"cell": 2, "time": 250}, {"covariates": "season"}),
+        (two, {"path": 4, "time": 1100}, {}),
+    ):
+        expected = xdiff.fit(data, **options)
+        with Client(cluster):
+            found = xdiff.fit(data.chunk(chunks), **options)
+        for name in ("sigma2", "drift"):
+            np.testing.assert_allclose(getattr(found, name), getattr(expected, name), 1e-6, 1e-8)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("terminal", [False, True])
+def test_long_work_shows_progress_only_to_a_person(terminal, lazy, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", stream := io.StringIO())
+    monkeypatch.setattr(stream, "isatty", lambda: terminal)
+    monkeypatch.setattr(_progress, "PATIENCE", 0)
+    xdiff.fit(LARGE.chunk(path=1) if lazy else LARGE)
+    shown = stream.getvalue()
+    assert ("%" in shown and shown.endswith(" \r")) if terminal else not shown
+
+
+def test_too_many_states_are_refused_before_they_are_listed():
+    with pytest.raises(ValueError, match="10,000,000,000 states"):
+        xdiff.fit(LARGE, x=range(10**10))
+
+
+def test_ctrl_c_stops_a_pass_at_its_next_block(monkeypatch):
+    add, sizes, stopped = Sums.add, [], threading.Event()
+
+    def interrupted(self, increments, *arguments):
+        if not increments.ends:
+            sizes.append(increments.size)
+            if len(sizes) == 1:
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            stopped.wait(10)
+        return add(self, increments, *arguments)
+
+    monkeypatch.setattr(Sums, "add", interrupted)
+    monkeypatch.setattr(blocks, "_BLOCK", 5000)
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 2)
+    monkeypatch.setattr(_threads, "_pool", pool := ThreadPoolExecutor(1, "xdiff"))
+    with pytest.raises(KeyboardInterrupt):
+        xdiff.fit(LARGE)
+    stopped.set()
+    pool.shutdown()
+    assert len(sizes) == 1
+
+
 def test_ctrl_c_leaves_no_work_running(monkeypatch):
     cells = labelled(np.broadcast_to(ou((480,), 0.3), (20_000, 480))).rename(path="cell")
     solve, started = LikelihoodSolver.solve, []
@@ -121,6 +181,20 @@ def test_no_writable_cache_is_needed(tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True)
     assert float(done.stdout) == pytest.approx(4, rel=0.1), done.stderr
+
+
+@pytest.mark.parametrize("covariates", [None, ["time", "memory"]])
+def test_a_fit_runs_without_the_compiler(covariates, tmp_path):
+    paths = labelled(ou((400,), 0.1))
+    paths.to_netcdf(tmp_path / "paths.nc")
+    code = (
+        "import sys, xarray, xdiff; paths = xarray.open_dataarray(sys.argv[1]); "
+        f"print(float(paths.diffusion.fit_sigma2(x=[0], covariates={covariates})[0]))"
+    )
+    command = [sys.executable, "-c", code, tmp_path / "paths.nc"]
+    found = subprocess.check_output(command, env=os.environ | {"NUMBA_DISABLE_JIT": "1"})
+    expected = paths.diffusion.fit_sigma2(x=[0], covariates=covariates)
+    assert float(found) == pytest.approx(expected.item(), rel=1e-6)
 
 
 def test_importing_loads_nothing_heavy():

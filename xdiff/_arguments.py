@@ -101,14 +101,21 @@ def check_states(x: Any, fits: int) -> int | Array | None:
             raise ValueError(f"x={x!r} is unknown. Give a count, the states, or 'quantiles'.")
         return None
     counted = x is None or (isinstance(x, int | np.integer) and not isinstance(x, bool))
-    states = (201 if x is None else int(x)) if counted else np.array(x, dtype=float, ndmin=1)
-    count = states if isinstance(states, int) else states.size
+    # Counted before it is converted, as a range takes no memory until then.
+    count = (
+        (201 if x is None else int(x))
+        if counted
+        else len(x)
+        if isinstance(x, range)
+        else np.size(x)
+    )
     if count > MOST_STATES or count * fits > MOST_REPORTED:
         raise ValueError(
             f"x asks for {count:,} states in each of {fits:,} fits, over the limit of "
             f"{MOST_STATES:,} "
             f"each and {MOST_REPORTED:,} in all. Ask for fewer; predict() serves any others."
         )
+    states = count if counted else np.array(x, dtype=float, ndmin=1)
     if count < 1 + counted or not (
         isinstance(states, int) or (states.ndim == 1 and np.isfinite(states).all())
     ):

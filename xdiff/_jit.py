@@ -15,6 +15,7 @@ import numba
 import numpy as np
 from numba.core import event
 
+from xdiff._progress import is_watched
 from xdiff._types import Array
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -83,13 +84,13 @@ def frozen(array: Array, dtype: type | None = None) -> Array:
 
 
 class _Notice(event.Listener):
-    """Tells a person at a terminal, once, why the first call is slow."""
+    """Tells a person who is watching, once, why the first call is slow."""
 
     said = False
 
     def on_start(self, happening: Any) -> None:
         ours = happening.data["dispatcher"].py_func.__module__.startswith("xdiff.")
-        if ours and not self.said and sys.stderr is not None and sys.stderr.isatty():
+        if ours and not self.said and is_watched():
             self.said = True
             print("xdiff: compiling for this machine; later runs skip this.", file=sys.stderr)
 

@@ -3,14 +3,20 @@
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import ContextVar
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any
 
-#: Called with (tasks done, tasks in all) while a fit runs. The command draws its bar with it.
-progress: ContextVar[Callable[[int, int], None] | None] = ContextVar("progress", default=None)
+from xdiff._progress import progress, progress_bar
 
 _pool: ThreadPoolExecutor | None = None
+#: In a thread of the pool, ``task`` is the one that it runs.
+_running = threading.local()
+
+
+class Task(Future[Any]):
+    """A future that can be stopped while it runs, at its next `checkpoint`."""
+
+    stop = False
 
 
 def _forget_pool() -> None:
@@ -22,12 +28,35 @@ if hasattr(os, "register_at_fork"):  # A child process has none of its parent's 
     os.register_at_fork(after_in_child=_forget_pool)
 
 
-def submit(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+def submit(function: Callable[..., Any], *arguments: Any) -> Task:
+    """Call a function on the pool. Arguments that are earlier tasks stand for their results."""
     global _pool
     import numba
 
+    def run() -> None:
+        _running.task = task
+        try:
+            checkpoint()
+            task.set_result(function(*map(result_of, arguments)))
+        except BaseException as error:
+            task.set_exception(error)
+        finally:
+            _running.task = None
+
+    task = Task()
     _pool = _pool or ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, "xdiff")
-    return _pool.submit(function, *arguments)
+    _pool.submit(run)
+    return task
+
+
+def result_of(value: Any) -> Any:
+    return value.result() if isinstance(value, Task) else value
+
+
+def checkpoint() -> None:
+    """End this thread's task, if nobody waits for it any more. Long loops call this."""
+    if (task := getattr(_running, "task", None)) and task.stop:
+        raise CancelledError
 
 
 def map_threads(work: Callable[[Any], None], items: Sequence[Any]) -> None:
@@ -38,16 +67,17 @@ def map_threads(work: Callable[[Any], None], items: Sequence[Any]) -> None:
         work(item)
 
 
-def wait(futures: list[Future[Any]]) -> None:
-    """Wait for each task and let go of it. After an error or Ctrl-C, no further one starts."""
-    report, count = progress.get(), len(futures)
-    futures.reverse()
+def wait(tasks: list[Task]) -> None:
+    """Wait for each task and let go of it. After an error or Ctrl-C, the others are stopped."""
+    count = len(tasks)
+    tasks.reverse()
     try:
-        while futures:
-            futures[-1].result()
-            futures.pop()
-            if report:
-                report(count - len(futures), count)
+        with progress_bar():
+            while tasks:
+                tasks[-1].result()
+                tasks.pop()
+                if report := progress.get():
+                    report(count - len(tasks), count)
     finally:
-        for future in futures:
-            future.cancel()
+        for task in tasks:
+            task.stop = True

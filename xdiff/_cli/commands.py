@@ -3,10 +3,9 @@
 import argparse
 import dataclasses
 import sys
-import time
 import warnings
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Hashable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +22,7 @@ from xdiff._fit import fit
 from xdiff._methods.base import Method
 from xdiff._methods.settings import METHODS
 from xdiff._paths.dims import assign_roles
+from xdiff._progress import progress_bar
 from xdiff._results.results import open_results
 from xdiff._results.storage import check_writable, replacing, write_netcdf
 
@@ -72,8 +72,7 @@ def _fit(arguments: argparse.Namespace) -> None:
         if both := [name for name in state if name in drivers]:
             raise ValueError(f"{both[0]!r} cannot be in both --var and --covariates. Choose one.")
         data = _selected(reading.gather(files, state, aside), arguments)
-        if sys.stderr.isatty():
-            stack.enter_context(_progress_bar())
+        stack.enter_context(progress_bar())
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore", ModelWarning)  # The summary says the same.
         results = fit(data, **options).compute()
@@ -213,31 +212,6 @@ def _save(data: xr.DataArray | xr.Dataset, name: str) -> None:
     if isinstance(data, xr.DataArray):
         data = data.to_dataset(name="X" if data.name is None else data.name)
     write_netcdf(data, name)
-
-
-@contextmanager
-def _progress_bar() -> Iterator[None]:
-    """Show how far work has got, once it has taken a second."""
-    from xdiff._threads import progress
-
-    started, drawn = time.monotonic(), 0.0
-
-    def draw(done: int, count: int) -> None:
-        nonlocal drawn
-        if (now := time.monotonic()) > max(started + 1, drawn + 0.1):
-            drawn = now
-            print(
-                f"\r[{'#' * (40 * done // count):40}] {done / count:4.0%} {now - started:5.0f} s",
-                end="",
-                file=sys.stderr,
-            )
-
-    token = progress.set(draw)
-    try:
-        yield
-    finally:
-        progress.reset(token)
-        print("\r\x1b[K" * bool(drawn), end="", file=sys.stderr)
 
 
 def _save_plot(draw: Callable[[], Any], name: str) -> None:

@@ -4,21 +4,19 @@ import itertools
 import sys
 import uuid
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from typing import Any
 
 import numba
 import numpy as np
 
 from xdiff._moments.blocks import Box, split
-from xdiff._threads import progress, submit, wait
+from xdiff._progress import PATIENCE, progress
+from xdiff._threads import Task, result_of, submit, wait
 
 #: Less work than this many values is not worth a thread.
 _SMALLEST_TASK = 1 << 18
-
-
-def _result(value: Any) -> Any:
-    return value.result() if isinstance(value, Future) else value
+#: More than this many would keep the progress bar still for too long.
+_LARGEST_TASK = 1 << 24
 
 
 class Threads:
@@ -31,15 +29,16 @@ class Threads:
         threads = numba.config.NUMBA_NUM_THREADS
         tile = min(tile, max(-(-series // (4 * threads)), 4))
         self.cuts = split(cells, tile)
-        tasks = min(values.size // _SMALLEST_TASK, max(4 * threads, values.size >> 25))
+        tasks = min(values.size // _SMALLEST_TASK, max(4 * threads, values.size // _LARGEST_TASK))
         tasks -= tasks % threads if tasks > threads else 0
-        self._inline = threads == 1 or (tasks < 2 and series <= tile)
+        alone = threads == 1 and progress.get() is None
+        self._inline = alone or (tasks < 2 and series <= tile)
         per_tile = max(tasks // -(-series // tile), 1)
         # Cut where the array is slowest to traverse, so each task reads its own stretch of memory.
         order = np.argsort(-np.abs(values.strides[cell_axes:]), kind="stable")
         cuts = split([rest[axis] for axis in order], -(-int(np.prod(rest)) // per_tile))
         self.cuts += [cuts[place] for place in np.argsort(order)]
-        self._futures: list[Future[Any]] = []
+        self._tasks: list[Task] = []
 
     def read(self, box: Box) -> Any:
         return tuple(array[box] for array in self.arrays)
@@ -47,15 +46,20 @@ class Threads:
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if self._inline:
             return function(*arguments)
-        self._futures.append(submit(lambda: function(*map(_result, arguments))))
-        return self._futures[-1]
+        self._tasks.append(submit(function, *arguments))
+        return self._tasks[-1]
 
     def compute(self, handles: Sequence[Any]) -> list[Any]:
-        wait(self._futures)
-        return [_result(handle) for handle in handles]
+        wait(self._tasks)
+        return [result_of(handle) for handle in handles]
 
     def share(self, value: Any) -> Any:
         return value
+
+    def close(self) -> None:
+        """Stop what is left, as after Ctrl-C."""
+        for task in self._tasks:
+            task.stop = True
 
 
 class Graph:
@@ -90,12 +94,12 @@ class Graph:
         return self.call(_parts, np.array(inner), *chunks)
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        from dask.task_spec import Task, TaskRef
+        from dask import task_spec
 
         label = getattr(function, "func", function).__name__.strip("_")
         key = (f"{label}-{self._name}", len(self._tasks))
-        self._tasks[key] = Task(key, function, *arguments)
-        return TaskRef(key)
+        self._tasks[key] = task_spec.Task(key, function, *arguments)
+        return task_spec.TaskRef(key)
 
     def share(self, value: Any) -> Any:
         """A handle on a value that many tasks need, so that the graph holds it once."""
@@ -104,6 +108,9 @@ class Graph:
         key = (f"survey-{self._name}", len(self._tasks))
         self._tasks[key] = DataNode(key, value)
         return TaskRef(key)
+
+    def close(self) -> None:
+        """Dask stops its own tasks."""
 
     def _graph(self, name: str, tasks: dict[Any, Any]) -> Any:
         from dask.highlevelgraph import HighLevelGraph
@@ -150,8 +157,13 @@ def _compute(work: Any) -> Any:
         from distributed import progress as show
 
         future = client.compute(work)
-        show(future, out=sys.stderr)
-        return future.result()
+        try:
+            return future.result(PATIENCE)
+        except TimeoutError:
+            show(future, notebook=False, out=sys.stderr)
+            return future.result()
+        finally:
+            future.release()
 
     def count(key: Any, result: Any, graph: Any, state: dict[str, Any], worker: Any) -> None:
         report(

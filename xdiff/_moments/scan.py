@@ -12,6 +12,7 @@ from xdiff._moments.powers import PowerCells
 from xdiff._moments.sentinels import Extremes
 from xdiff._moments.sums import Sums
 from xdiff._moments.survey import Survey
+from xdiff._threads import checkpoint
 from xdiff._types import Array
 
 # glibc hands freed memory back to the system, and each block would pay for its pages anew, which
@@ -27,6 +28,7 @@ class _Scanner:
 
     def add(self, block: Block, starts: bool, ends: bool, fresh: bool = True) -> Array:
         """Add a block of data (``fresh``) or of joined edges, and return its edges."""
+        checkpoint()
         survey, sums = self.survey, self.sums
         increments = Increments(block, survey.plans, survey.inputs, survey.groups, starts, ends)
         if fresh:

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
@@ -27,6 +28,7 @@ from xdiff._moments.sums import Sums
 from xdiff._moments.survey import Survey, take_survey
 from xdiff._paths import Paths
 from xdiff._paths.timing import Timing
+from xdiff._progress import progress_bar
 from xdiff._types import Array
 
 _FAN_IN = 8
@@ -68,6 +70,7 @@ class _Job:
     lazy: bool
 
 
+@progress_bar()
 def run(
     paths: Paths, drivers: Sequence[Any], inputs: Inputs, solver: Solver, lazy: bool
 ) -> tuple[Any, Solver, Timing]:
@@ -82,12 +85,19 @@ def run(
     positions = sample_positions(values.shape[axes:], series, 1)
     job = _Job(solver, inputs, timing, groups, positions, lazy)
 
-    surveys = [_survey(runner, job, context, tile) for tile in tiles]
-    if isinstance(runner, Graph) and lazy:
-        return _lazily(runner, job, context, tiles, surveys), solver, timing
+    with closing(runner):
+        surveys = [_survey(runner, job, context, tile) for tile in tiles]
+        if isinstance(runner, Graph) and lazy:
+            return _lazily(runner, job, context, tiles, surveys), solver, timing
+        return _eagerly(runner, job, context, tiles, surveys)
+
+
+def _eagerly(
+    runner: Threads | Graph, job: _Job, context: Context, tiles: list[Box], surveys: list[Any]
+) -> tuple[Array, Solver, Timing]:
     job, surveys = _settle(runner, job, context, tiles, runner.compute(surveys))
     evidence = sum(map(job.solver.evidence, surveys))
-    records = np.empty((*paths.cell_shape, groups), job.solver.dtype)
+    records = np.empty((*runner.shape[: context.cell_axes], job.groups), job.solver.dtype)
     for done in range(1, _MOST_PASSES + 1):
         shared = runner.share(evidence)
         finish = partial(_solve, job.solver, done == _MOST_PASSES)
@@ -158,12 +168,19 @@ def _everything(runner: Threads | Graph, tile: Box) -> Box:
 
 
 def _tree(
-    runner: Threads | Graph, function: Callable[..., Any], parts: list[Any], *shared: Any
+    runner: Threads | Graph, function: Callable[..., Any], parts: Iterable[Any], *shared: Any
 ) -> Any:
-    while len(parts) > 1:
-        batches = [parts[i : i + _FAN_IN] for i in range(0, len(parts), _FAN_IN)]
-        parts = [runner.call(function, *shared, *batch) for batch in batches]
-    return parts[0]
+    """Reduce parts in their order, and as they come, so that few are held at any time."""
+    levels: list[list[Any]] = [[]]
+    for part in parts:
+        levels[0].append(part)
+        for k in range(len(levels)):
+            if len(levels[k]) == _FAN_IN:
+                levels += [[]] * (k + 1 == len(levels))
+                levels[k + 1].append(runner.call(function, *shared, *levels[k]))
+                levels[k] = []
+    left = [part for level in reversed(levels) for part in level]
+    return left[0] if len(left) == 1 else runner.call(function, *shared, *left)
 
 
 def _added(*parts: Array) -> Array:
@@ -257,17 +274,18 @@ def _sum(
         add_up = partial(scan, powers, context.within(boxes[0]), True, True)
         task = partial(_scan_and_finish, add_up, finish)
         return runner.call(task, survey, runner.read(boxes[0]), *others)
-    sets = []
-    for _, stretch in itertools.groupby(boxes, key=lambda box: box[:-1]):
-        parts = []
-        for box in stretch:
-            alone = box[-1] == slice(0, length)
-            task = partial(scan, powers, context.within(box), alone, alone)
-            parts.append(runner.call(task, survey, runner.read(box)))
-        if not alone:
-            joined = _tree(runner, partial(merge, powers, False, False), parts, survey)
-            parts = [runner.call(partial(merge, powers, True, True), survey, joined)]
-        sets += parts
+    alone = boxes[0][-1] == slice(0, length)
+
+    def scanned(box: Box) -> Any:
+        task = partial(scan, powers, context.within(box), alone, alone)
+        return runner.call(task, survey, runner.read(box))
+
+    def joined(stretch: Iterable[Box]) -> Any:
+        """The sums of a set of paths, from boxes that follow one another in time."""
+        parts = _tree(runner, partial(merge, powers, False, False), map(scanned, stretch), survey)
+        return parts if alone else runner.call(partial(merge, powers, True, True), survey, parts)
+
+    sets = (joined(stretch) for _, stretch in itertools.groupby(boxes, key=lambda box: box[:-1]))
     sums = _tree(runner, partial(merge, powers, True, True), sets, survey)
     return runner.call(finish, survey, sums, *others)
 

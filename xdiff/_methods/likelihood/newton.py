@@ -7,6 +7,7 @@ import numpy as np
 
 from xdiff._arrays import map_arrays, take
 from xdiff._methods.likelihood.averaging import Posterior, System, Terms, average
+from xdiff._threads import checkpoint
 from xdiff._types import Array
 
 #: A fit has converged when its step, in standard errors, has a squared length below this. The
@@ -44,6 +45,7 @@ def maximise(problem: Problem, start: list[Posterior]) -> tuple[list[Posterior],
     active, current = np.arange(count), start
     rate, previous = np.ones(count), [0 * block.mean for block in start]
     for _ in range(_MOST_STEPS):
+        checkpoint()
         systems, sound = finite(problem.linearise([block.mean for block in current]))
         targets = [average(*each) for each in zip(systems, problem.terms, current, strict=True)]
         steps = [new.mean - old.mean for new, old in zip(targets, current, strict=True)]
