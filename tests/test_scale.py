@@ -45,8 +45,9 @@ def test_many_threads_may_fit_at_once():
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("order", ["C", "F"])
-def test_the_input_is_not_copied(dtype, order):
-    paths = labelled(np.tile(LARGE.values, (8, 1)).astype(dtype, order=order))
+def test_the_input_is_not_copied(dtype, order, monkeypatch):
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 1)  # Each thread holds one block.
+    paths = labelled(np.tile(LARGE.values, (12, 1)).astype(dtype, order=order))
     paths[:2].diffusion.fit_sigma2()
     tracemalloc.start()
     paths.diffusion.fit_sigma2()
@@ -189,12 +190,12 @@ def test_a_fit_runs_without_the_compiler(covariates, tmp_path):
     paths.to_netcdf(tmp_path / "paths.nc")
     code = (
         "import sys, xarray, xdiff; paths = xarray.open_dataarray(sys.argv[1]); "
-        f"print(float(paths.diffusion.fit_sigma2(x=[0], covariates={covariates})[0]))"
+        f"print(float(paths.diffusion.fit_sigma2(x=[0], covariates={covariates}).mean()))"
     )
     command = [sys.executable, "-c", code, tmp_path / "paths.nc"]
     found = subprocess.check_output(command, env=os.environ | {"NUMBA_DISABLE_JIT": "1"})
     expected = paths.diffusion.fit_sigma2(x=[0], covariates=covariates)
-    assert float(found) == pytest.approx(expected.item(), rel=1e-6)
+    assert float(found) == pytest.approx(expected.mean().item(), rel=1e-6)
 
 
 def test_importing_loads_nothing_heavy():

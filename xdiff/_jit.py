@@ -63,6 +63,8 @@ def loop(function: F) -> F:
 def helper(function: F) -> F:
     """Compile a function that only compiled code calls. It cannot make arrays."""
     compiled = numba.njit(no_cpython_wrapper=True, _nrt=False, **_FLAGS)(function)
+    if numba.config.DISABLE_JIT:
+        return function
     # numba would compile it once more for each constant that it is called with.
     template = compiled.get_call_template
     compiled.get_call_template = lambda args, kws: template(

@@ -3,7 +3,9 @@
 A test fails only if its finding is both beyond doubt and large enough to matter.
 """
 
-from typing import NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -14,8 +16,10 @@ from xdiff._methods.residual_moments import ResidualMoments, weakest_memory
 from xdiff._moments import layout as L
 from xdiff._moments.inputs import Inputs
 from xdiff._moments.screens import least_of
-from xdiff._moments.survey import Survey
 from xdiff._types import Array
+
+if TYPE_CHECKING:  # It loads numba.
+    from xdiff._moments.survey import Survey
 
 _SURE = 1e-3
 #: The lags of the test for autocorrelation.

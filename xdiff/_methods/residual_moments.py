@@ -1,15 +1,20 @@
 """What the sums of the pilot's residuals z say: their shape, autocorrelation and clustering."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from xdiff._arrays import ramp, ratio
 from xdiff._moments import layout as L
-from xdiff._moments.sums import Sums
-from xdiff._moments.survey import Survey
 from xdiff._types import Array
+
+if TYPE_CHECKING:  # These load numba.
+    from xdiff._moments.sums import Sums
+    from xdiff._moments.survey import Survey
 
 
 def weakest_memory(n: Array) -> Array:
@@ -27,7 +32,7 @@ class ResidualMoments:
     spent: Array
 
     @classmethod
-    def of(cls, survey: Survey, sums: Sums | None = None) -> "ResidualMoments":
+    def of(cls, survey: Survey, sums: Sums | None = None) -> ResidualMoments:
         """Of a whole pass, or else of the survey's sample."""
         own = survey.z_sums if sums is None else sums.z_sums
         fitted = np.maximum(survey.screens["n"], 10)

@@ -80,19 +80,31 @@ def merge(
 
 
 def measure(context: Context, arrays: Sequence[Array]) -> Array:
-    """Each series' count, mean, sum of squared deviations, least and greatest value."""
-    parts = []
-    for box in itertools.chain.from_iterable(slabs(arrays[0], context)):
-        block = context.within(box).block([arrays[0][box]])
-        values, axes = block.values[0], (1, 2)
-        absent = np.isnan(block.ranges).any() or np.isnan(block.times).any()
-        present = (values == values) & (block.times == block.times) if absent else np.True_
-        count = np.broadcast_to(present, values.shape).sum(axes) if absent else values[0].size
+    """Each series' count, mean, sum of squared deviations, least and greatest value.
+
+    They are those of the first component, where all components are present.
+    """
+    parts, states = [], arrays[: len(context.fills)]
+    for box in itertools.chain.from_iterable(slabs(arrays[0], context, len(states))):
+        block = context.within(box).block([array[box] for array in states])
+        values = block.values[0].reshape(block.shape[0], -1)
+        count, (low, high), present = values.shape[1], block.ranges[0].T, None
+        if np.isnan(block.ranges).any() or (
+            block.ticks is not None and np.isnan(block.ticks).any()
+        ):
+            present = ~np.isnan(sum(block.values, block.times)).reshape(values.shape)
+            count, held = present.sum(1), np.where(present, values, np.nan)
+            low, high = (
+                np.fmin.reduce(held, 1, initial=np.inf),
+                np.fmax.reduce(held, 1, initial=-np.inf),
+            )
+            values = np.where(present, values, 0)
         with np.errstate(invalid="ignore"):  # Infinite values get their own status.
-            mean = values.sum(axes, where=present) / np.maximum(count, 1)
-            scatter = np.square(values - mean[:, None, None]).sum(axes, where=present)
-        low = values.min(axes, initial=np.inf, where=present)
-        high = values.max(axes, initial=-np.inf, where=present)
+            mean = np.einsum("si->s", values) / np.maximum(count, 1)
+            deviations = values - mean[:, None]
+            if present is not None:
+                deviations *= present
+            scatter = np.einsum("si,si->s", deviations, deviations)
         parts.append(np.array(np.broadcast_arrays(count, mean, scatter, low, high)))
     return combine(*parts)
 

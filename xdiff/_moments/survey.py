@@ -16,6 +16,7 @@ from xdiff._moments.frame import frame_of
 from xdiff._moments.increments import Increments
 from xdiff._moments.inputs import Inputs
 from xdiff._moments.local_pilot import LocalPilot
+from xdiff._moments.ordinary import odd_stretches
 from xdiff._moments.pilot import Pilot, Residuals
 from xdiff._moments.polynomial_pilot import PolynomialPilot
 from xdiff._moments.rows import Rows, padded
@@ -129,6 +130,11 @@ def take_survey(sample: Block, inputs: Inputs, whole: bool, groups: int, timing:
     increments = Increments(sample, plans, inputs, groups)
     if inputs.kinds[0] == "state" and inputs.variables == 1:
         _look_at_ends(plans, increments)
+    # What is odd among all groups may be ordinary in one.
+    if not whole and groups == 1 and (odd := odd_stretches(states)[..., None]).any():
+        sample = replace(sample, values=tuple(np.where(odd, np.nan, v) for v in sample.values))
+        ordered = [np.sort(np.where(present & ~odd, states[0], np.nan).reshape(count, -1))]
+        increments = Increments(sample, plans, inputs, groups)
     step = increments.step.copy()
     pilot = _first_pilot(increments, ordered[0], whole)
     # The first round finds the pilot. The second finds it without the outliers, and screens.
