@@ -127,3 +127,27 @@ def test_llf_is_that_of_the_returned_fit_and_a_constant_needs_the_least_size():
     whole = xdiff.fit(paths)
     assert xdiff.fit(paths, basis=xdiff.BSpline(1), K=1).llf < whole.llf - 100
     assert whole.sigma2.K_hat <= 2
+
+
+@pytest.mark.parametrize("kind", ["noise", "means"])
+def test_memory_does_not_take_noise_or_means_for_drift(kind):
+    noisy = ou((10_000,), 0.1) + 0.2 * RNG(1).standard_normal(10_000)
+    values = noisy if kind == "noise" else means((10_000,), 0.1)
+    found = xdiff.fit(labelled(values, 0.1), covariates="memory")
+    assert found.sigma2.corrections == ("noise" if kind == "noise" else "averaged")
+    assert found.linearize().sigma2.item() == pytest.approx(1, rel=0.08)
+
+
+def test_nearly_collinear_variables_give_a_sane_fit_and_a_repeated_one_is_named():
+    x, y, rest = ou((3, 8000), 0.2)
+
+    def fit(third):
+        return xdiff.fit(
+            xr.Dataset({"x": labelled(x, 0.2), "y": labelled(y, 0.2), "z": labelled(third, 0.2)})
+        )
+
+    expected = [[1, 0, 1], [0, 1, 1], [1, 1, 2]]
+    np.testing.assert_allclose(fit(x + y + 1e-3 * rest).linearize().sigma2, expected, atol=0.12)
+    for third in (2 * x + 1, np.arange(8000.0)):
+        with pytest.raises(ValueError, match="no dynamics of its own"):
+            fit(third)

@@ -15,11 +15,13 @@ from xdiff._about import about_of, labels_of
 from xdiff._bases import BASES, Basis
 from xdiff._errors import CAUSES, ModelWarning, Status
 from xdiff._methods.base import Interval, Method, Request, Solver, Switch
+from xdiff._methods.records import TESTS
 from xdiff._methods.settings import METHODS, Likelihood
 from xdiff._model_inputs import checked_family, driver_names, inputs_of, refuse_for_papers, turn_of
-from xdiff._paths import read_paths
+from xdiff._moments.inputs import Inputs
+from xdiff._paths import Paths, read_paths
 from xdiff._paths.covariates import read_covariates
-from xdiff._paths.timing import Duration
+from xdiff._paths.timing import Duration, Timing
 from xdiff._results.estimates import shared_states
 from xdiff._results.findings import findings
 from xdiff._results.model import Model, not_estimated, succeeded
@@ -204,31 +206,17 @@ def fit_for(
         family,
     )
 
-    from xdiff._moments.schedule import run
-
     lazy = (
         paths.chunked
         and bool(paths.cell_shape)
         and given.get("x") is not None
         and not isinstance(x, int)
         and request.turn is None
+        and not _may_be_indirect(request)
     )
     if paths.chunked:
         _compile(method.name)
-    records, solver, timing = run(
-        paths, list(drivers.values()), inputs, method.solver(request), lazy
-    )
-    assert isinstance(solver, Solver)
-    if request.turn is not None and np.any(records["status"] == Status.WRAPS_AROUND):
-        request = replace(
-            request,
-            inputs=inputs_of(paths, covariates, given | {"period": request.turn}),
-            turn=None,
-        )
-        records, solver, timing = run(
-            paths, list(drivers.values()), request.inputs, method.solver(request), lazy
-        )
-        assert isinstance(solver, Solver)
+    records, solver, timing = _solve(paths, list(drivers.values()), method, request, lazy)
     records = records if paths.groups else records[..., 0]
     if not lazy:
         _raise_if_all_failed(records.reshape(-1), solver)
@@ -251,6 +239,52 @@ def fit_for(
     if not lazy and (found := findings(model, (curve,) if curve else method.curves)):
         warnings.warn(" ".join(found), ModelWarning, stacklevel=3)
     return DiffusionResults(model)
+
+
+def _solve(
+    paths: Paths, drivers: list[Any], method: Method, request: Request, lazy: bool
+) -> tuple[Any, Solver, Timing]:
+    """The records, with the solver and the timing that made them. Two inputs depend on the data."""
+    from xdiff._moments.schedule import run
+
+    def solved(inputs: Inputs, turn: float | None = request.turn) -> tuple[Any, Any, Timing]:
+        solver = method.solver(replace(request, inputs=inputs, turn=turn))
+        return run(paths, drivers, inputs, solver, lazy)
+
+    inputs = request.inputs
+    if _may_be_indirect(request):
+        others = tuple(kind for kind in inputs.covariates if kind != "memory")
+        inputs = replace(
+            inputs, direct=not _is_indirect(solved(replace(inputs, covariates=others))[0])
+        )
+    found = solved(inputs)
+    if request.turn is not None and np.any(found[0]["status"] == Status.WRAPS_AROUND):
+        if request.family is not None or inputs.linear:
+            raise ValueError(
+                "The values are an angle that wraps, which needs free curves. Leave model= out."
+            )
+        found = solved(replace(inputs, period=request.turn), None)
+    return found
+
+
+def _may_be_indirect(request: Request) -> bool:
+    """Whether memory could explain an autocorrelation that is really that of noise or of means."""
+    inputs = request.inputs
+    return inputs.remembers and inputs.direct and "auto" in (request.noise, request.averaged)
+
+
+def _is_indirect(records: Array) -> bool:
+    """Whether, in most fits without memory, noise or averaging explains the autocorrelation.
+
+    Noise of one size is no explanation where volatility clusters.
+    """
+    records = records[succeeded(records)]
+    passed = dict(zip(TESTS, records["passed"].T.astype(bool), strict=True))
+    noisy, means = (
+        records[name].any(tuple(range(1, records[name].ndim))) for name in ("noise_std", "averaged")
+    )
+    explained = passed["autocorrelation"] & (means | (noisy & passed["volatility_clustering"]))
+    return bool(explained.sum() > len(records) / 2)
 
 
 @cache

@@ -10,9 +10,9 @@ import xarray as xr
 from xdiff._moments.blocks import Box, Context
 from xdiff._moments.inputs import Inputs
 from xdiff._paths import Paths
-from xdiff._results.model import Model
 from xdiff._results.forward.innovations import Innovations
 from xdiff._results.forward.reading import MARGIN, Reading, boxes, read
+from xdiff._results.model import Model
 from xdiff._threads import map_threads
 from xdiff._types import Array
 

@@ -59,6 +59,8 @@ class Terms:
     #: (fit, curve or 1, term or 1): whether a term is free, with the widest prior and no other.
     #: The others are nothing with the chance that the catalogue leaves.
     free: Array
+    #: Which of the amplitudes that prior has.
+    widest: int = field(default=_FREE, metadata=SHARED)
 
 
 @dataclass(frozen=True)
@@ -163,7 +165,7 @@ def _weigh(log_ratio: Array, terms: Terms) -> tuple[Array, Array]:
     usual = (chance[..., None] * _AMPLITUDE_PRIOR).reshape(*chance.shape[:3], -1)
     usual = np.concatenate([usual, 1 - usual.sum(-1, keepdims=True)], -1).clip(0)
     widest = np.zeros(usual.shape)
-    widest[..., _FREE] = 1
+    widest[..., terms.widest] = 1
     flat = log_ratio.reshape(*log_ratio.shape[:3], -1)
     flat = np.concatenate([flat, 0 * flat[..., :1]], -1)
     free = np.broadcast_to(terms.free[..., None], (*flat.shape[:3], 1))

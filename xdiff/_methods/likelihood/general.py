@@ -5,8 +5,7 @@ them errors of b and of σσᵀ. Each curve is then a weighted regression of its
 the full moments, so the rough Jacobian costs iterations but no bias.
 """
 
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import astuple, dataclass, field, replace
 
 import numpy as np
 
@@ -24,7 +23,8 @@ from xdiff._types import Array
 _LONGEST_DRIFT = 1.5
 
 
-class Regression(NamedTuple):
+@dataclass(frozen=True)
+class Regression:
     """One block: its design (fit, row, column), and η, residuals and weights (fit, row, curve)."""
 
     design: Array
@@ -43,10 +43,12 @@ class GeneralProblem:
     observed: Observed
     equation: Equation
     terms: list[list[Terms]]
-    #: As in `advance`. With no substeps, the step is taken to be infinitesimal.
+    #: As in `advance`.
     pace: Array
     directions: Array
     substeps: int = field(metadata=SHARED)
+    #: (fit, variable): without substeps, the rate at which each variable is taken to relax.
+    decay: Array | None = None
 
     @property
     def nobs(self) -> Array:
@@ -69,7 +71,7 @@ class GeneralProblem:
         step = (
             advance(equation, theta, v, length, *course)
             if self.substeps
-            else euler(equation, theta, v, length)
+            else euler(equation, theta, v, length, self.decay)
         )
 
         def design_along(block: str, path: list[Array]) -> Array:
@@ -88,7 +90,7 @@ class GeneralProblem:
             designs[0] = (1 - weight) * designs[0] + weight * design_along("drift", second.path)
             gain = (1 - weight[..., None]) * gain + weight[..., None] * step.propagator @ gain
         error, square = observed.errors(step.mean, following)
-        V = observed.variance(step.covariance, diagonal(step.propagator))
+        V = observed.variance(step.covariance, step.propagator)
         undo, back = _inverse(gain), _inverse(step.gain) * np.sqrt(length)[..., None, None]
         eta = [design @ own.mT for design, own in zip(designs, theta, strict=True)]
         reliability, eye = step.reliability[..., None], np.eye(V.shape[-1])
@@ -141,7 +143,9 @@ def choose_links(
 
     As in `average_links`, one linearisation in σ² serves them all.
     """
-    design, logged, residual, weight = problem.compare([block.mean for block in fitted])[0][1]
+    design, logged, residual, weight = astuple(
+        problem.compare([block.mean for block in fitted])[0][1]
+    )
     posteriors, evidences = [], []
     for power in LINKS:
         eta = predictor(logged, power)

@@ -19,7 +19,7 @@ from xdiff._methods.likelihood.linear import with_memory
 from xdiff._methods.likelihood.mixture import Mixture
 from xdiff._methods.likelihood.moment_equations import symmetric_root
 from xdiff._methods.likelihood.newton import finite, maximise
-from xdiff._methods.likelihood.plain_fit import finish_curves, state_axis
+from xdiff._methods.likelihood.plain_fit import NO_MATCH, finish_curves, state_axis
 from xdiff._methods.likelihood.responses import describe_own_responses
 from xdiff._methods.likelihood.terms import Catalogue
 from xdiff._methods.records import NODES
@@ -97,8 +97,10 @@ def problem_of(
     for block, target in zip(blocks, targets, strict=False):
         design = equation.design(block, functions)
         weighted = (design * share).mT
+        degree = equation.structure.orders(block).sum(1)
+        lines = 1e-9 if inputs.linear else 1e-3
         ridge = np.diag(
-            np.where(equation.structure.orders(block).sum(1) > (block == "drift"), 1e-2, 1e-9)
+            np.select([degree == 0, (degree == 1) & (block == "drift")], [1e-9, lines], 1e-2)
         )
         start.append(
             Posterior.vague(np.linalg.solve(weighted @ design + ridge, weighted @ target).mT)
@@ -115,16 +117,21 @@ def fit_general(
     sizes: dict[str, list[int]],
 ) -> Array:
     """Fill in the records. Returns the misfit of the moments and its p-value, (2, fit)."""
-    problem, fitted = problem_of(batch, catalogue, substeps)
-    fitted, converged = maximise(problem, fitted)
-    if not request.inputs.linear:
-        problem, fitted = choose_links(problem, fitted)
-        if problem.equation.link.any():
-            relinked, again = maximise(problem, fitted)
-            fitted, converged = choose(
-                problem.equation.link.any(1), [relinked, again], [fitted, converged]
-            )
+    problem, start = problem_of(batch, catalogue, substeps)
+    problem, fitted, converged = _solve(problem, start)
     regressions, working = problem.compare([block.mean for block in fitted])
+    # Where no diffusion matches the increments, the step is corrected as in a linear model.
+    if (lost := ~converged & (substeps > 0)).any():
+        plainer = replace(problem, substeps=0, decay=batch.distortion.decay)
+        plainer = replace(
+            plainer, equation=replace(problem.equation, link=0 * problem.equation.link)
+        )
+        second, again = maximise(plainer, start)
+        found = plainer.compare([block.mean for block in second])
+        problem = replace(problem, equation=choose(lost, plainer.equation, problem.equation))
+        fitted, converged, regressions, working = choose(
+            lost, [second, again, *found], [fitted, converged, regressions, working]
+        )
     systems, sound = finite([regression.system() for regression in regressions])
     records["status"][~(converged & sound)] = Status.NO_CONVERGENCE
 
@@ -190,7 +197,23 @@ def fit_general(
     seen = sum(
         each[:, ~order[:, 1:].any(1)].sum(1) for each, order in zip(own, orders, strict=False)
     )
-    return np.array(working.misfit(batch.rows, seen))
+    return np.where(lost, [[NO_MATCH], [0]], working.misfit(batch.rows, seen))
+
+
+def _solve(
+    problem: GeneralProblem, start: list[Posterior]
+) -> tuple[GeneralProblem, list[Posterior], Array]:
+    """The problem with its links chosen, the posteriors, and whether each fit converged."""
+    fitted, converged = maximise(problem, start)
+    if problem.equation.structure.linear:
+        return problem, fitted, converged
+    linked, found = choose_links(problem, fitted)
+    changed = linked.equation.link.any(1) & converged
+    if changed.any():
+        found, again = maximise(linked, found)
+        changed &= again
+    equation = choose(changed, linked.equation, problem.equation)
+    return replace(problem, equation=equation), choose(changed, found, fitted), converged
 
 
 def _in_moving_mean(frame: Frame, structure: Structure) -> Array:
@@ -218,7 +241,7 @@ def _in_raw_states(drift: Regression, batch: Batch, equation: Equation) -> Syste
     )
     design[..., lines] += change[..., lines]
     eta = drift.eta + frame.mean_rate(rows.inputs) / equation.unit[:, None]
-    return finite([drift._replace(design=design, eta=eta).system()])[0][0]
+    return finite([replace(drift, design=design, eta=eta).system()])[0][0]
 
 
 def _sample(batch: Batch, size: int) -> Array:

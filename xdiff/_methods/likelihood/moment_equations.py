@@ -51,15 +51,20 @@ def sandwich(outer: Array, inner: Array) -> Array:
     return _times(_times(outer, inner), outer.mT)
 
 
-def euler(equation: Equation, theta: list[Array], v: Array, length: Array) -> Step:
-    """The moments of a step that is taken to be infinitesimal."""
-    functions, span = equation.functions(v), length[..., None, None]
-    noise = assemble(
-        equation.variances(functions, theta[1]), equation.correlations(functions, theta)
+def euler(
+    equation: Equation, theta: list[Array], v: Array, length: Array, decay: Array | None = None
+) -> Step:
+    """The moments of an infinitesimal step, or if each variable had its one ``decay`` (fit, variable)."""
+    functions, span = equation.functions(v), length[..., None]
+    b, s = equation.drift(functions, theta[0]), equation.variances(functions, theta[1])
+    lost = 0 * b + np.maximum(0 if decay is None else decay[:, None] * span, 1e-12)
+    of_mean, of_variance = (-np.expm1(-k * lost) / (k * lost) * span for k in (1, 2))
+    noise, one = (
+        assemble(s * of_variance, equation.correlations(functions, theta)),
+        np.eye(b.shape[-1]),
     )
-    one = np.broadcast_to(np.eye(noise.shape[-1]), noise.shape)
-    mean = equation.drift(functions, theta[0]) * span[..., 0]
-    return Step(mean, noise * span, one * span, one, [functions], np.ones(length.shape))
+    gain, propagator = of_mean[..., None] * one, np.exp(-lost)[..., None] * one
+    return Step(b * of_mean, noise, gain, propagator, [functions], np.ones(length.shape))
 
 
 def advance(

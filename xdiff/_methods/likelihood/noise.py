@@ -88,6 +88,7 @@ def _trusted(moments: ResidualMoments) -> Array:
     implied = np.moveaxis(autocorrelations(phi, -np.log1p((phi / rho - 1) / (1 - phi))), 0, -1)
     nonlinear = np.abs(np.log((moments.variance + 1e-300) / (1 - phi**2)))
     nonlinear = np.clip(nonlinear - 4 / np.sqrt(moments.n), 0.01, 1)  # Beyond what noise makes.
+    nonlinear = nonlinear if phi.shape[-1] == 1 else 1.0  # Other variables bend later lags too.
     kept = 1 / (1 + moments.pairs * L.LAGS * (nonlinear * implied[..., 2]) ** 2 / 4)
     trusted = implied + kept[..., None] * (found - implied)
     trusted[..., 1] = found[..., 1]

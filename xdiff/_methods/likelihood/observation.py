@@ -43,13 +43,15 @@ class Distortion:
     lag: Array
 
     @classmethod
-    def of(cls, excess: Excess, moments: ResidualMoments, variance: Array) -> "Distortion":
+    def of(
+        cls, excess: Excess, moments: ResidualMoments, variance: Array, shown: Array
+    ) -> "Distortion":
         phi = moments.memory
         rho = persistence(phi, excess.mean).clip(0.03)
         decay, room = -np.log(rho), 1 - phi**2
         # Both as shares of the residuals' variance.
         smoothing = excess.means * (rho / lag_one_of_means(decay) - 1) * phi / rho / room
-        noise = ((1 - phi / rho) / room - smoothing) * moments.variance
+        noise = ((1 - phi / rho) / room - smoothing) * moments.variance / shown
         gain = (np.sinh(decay / 2) / (decay / 2)) ** (2 * excess.means)
         signal = phi / rho * (1 - rho**2) / room
         factor = gain * (1 + smoothing * (1 + phi * rho) / signal)
@@ -84,16 +86,22 @@ class Observed:
     def nobs(self) -> Array:
         return self.rows.count.sum(1)
 
-    def variance(self, process: Array, persistence: Array) -> Array:
+    def variance(self, process: Array, propagator: Array) -> Array:
         """The covariance (..., variable, variable) of an observed increment.
 
         The doubt on the starting state lasts through the step as far as a change of that state
-        would: its ``persistence`` 1 + ∂μ. So noise adds less in a well than on a barrier.
+        would, by the ``propagator`` 1 + ∂μ. So noise adds less in a well than on a barrier.
         """
-        lasting = 1 + persistence.clip(0, 1.5) ** (1 + np.minimum(self.distortion.lag[:, None], 2))
+        lasting = 1 + diagonal(propagator).clip(0, 1.5) ** (
+            1 + np.minimum(self.distortion.lag[:, None], 2)
+        )
         lasting /= (self.rows.share(self.rows.count)[..., None] * lasting).sum(1, keepdims=True)
         root = np.sqrt(self.factor)
         observed = process * root[..., None] * root[..., None, :]
+        if process.shape[-1] > 1 and self.offset.any():  # It also passes to the other variables.
+            carried = propagator * np.sqrt(self.offset.clip(0) / 2)[..., None, :]
+            observed += carried @ carried.mT
+            diagonal(observed)[:] -= diagonal(carried) ** 2
         own = diagonal(observed)
         own[:] = np.maximum(own + self.offset * lasting, own / 4)
         return observed
@@ -127,14 +135,21 @@ def observe(
     covariance = np.einsum(
         "fr,frij->fij", rows.share(rows.count * (1 - set_aside[..., 0])), squares
     )
-    distortion = Distortion.of(excess, moments, diagonal(covariance))
+    x, share = rows.inputs[..., :d], rows.share()[..., None]
+    centred = x - (share * x).sum(1, keepdims=True)
+    spread = (share * centred).mT @ centred + 1e-9 * np.eye(d)
+    # Among several variables, noise shows in lag one by (Γ⁻¹ΦΓΦᵀ)ᵢᵢ = 1 − (Γ⁻¹V)ᵢᵢ in place of φ².
+    shown = (
+        (1 - diagonal(np.linalg.solve(spread, covariance))) / moments.memory**2 if d > 1 else 1.0
+    )
+    distortion = Distortion.of(excess, moments, diagonal(covariance), np.clip(shown, 0.5, 2))
 
     strength, decay = (excess.mean**2).max(1), distortion.decay.max(1)
     instrument = strength / (strength + _FAINT**2) / (1 + (decay / _FAST) ** 4)
     instrument = np.maximum(instrument - 0.02, 0) / 0.98  # So that clean data need no second step.
     shift = np.zeros(rows.inputs.shape)
     if pilot.frame.inputs.period is None:
-        shift[..., :d] = _hidden_shift(rows, distortion, covariance)
+        shift[..., :d] = -centred @ _hidden_pull(distortion, spread, covariance).mT
     scatter = rows.scatter
     if (
         instrument.any()
@@ -172,19 +187,16 @@ def observe(
     )
 
 
-def _hidden_shift(rows: Rows, distortion: Distortion, covariance: Array) -> Array:
-    """E[state | value] − value = −N Γ⁻¹ (value − mean), where Γ is the covariance of the values."""
-    d, share = covariance.shape[-1], rows.share()[..., None]
-    centred = rows.inputs[..., :d] - (share * rows.inputs[..., :d]).sum(1, keepdims=True)
-    spread = np.sqrt(ratio(-distortion.smoothing, diagonal(covariance)).clip(0))
-    N = -covariance * spread[..., None] * spread[..., None, :]
+def _hidden_pull(distortion: Distortion, spread: Array, covariance: Array) -> Array:
+    """N Γ⁻¹, where Γ is the ``spread`` of the values: E[state | value] = value − N Γ⁻¹ (value − mean)."""
+    share = np.sqrt(ratio(-distortion.smoothing, diagonal(covariance)).clip(0))
+    N = -covariance * share[..., None] * share[..., None, :]
     diagonal(N)[:] += distortion.noise
-    root = np.linalg.cholesky((share * centred).mT @ centred + 1e-9 * np.eye(d))
+    root = np.linalg.cholesky(spread)
     white = np.linalg.inv(root)
     # Noise cannot be more than all of the variance, in any direction.
     lost, directions = np.linalg.eigh(white @ N @ white.mT)
-    pull = root @ (directions * lost.clip(-1, 0.9)[:, None]) @ directions.mT @ white
-    return -centred @ pull.mT
+    return root @ (directions * lost.clip(-1, 0.9)[:, None]) @ directions.mT @ white
 
 
 def _by_step(rows: Rows, squares: Array, count: Array, distortion: Distortion) -> Array:
@@ -199,7 +211,7 @@ def _by_step(rows: Rows, squares: Array, count: Array, distortion: Distortion) -
         decay = 2 * distortion.decay[:, [i]]
         exposure = -np.expm1(-decay * rows.step) / decay
         n, seen, time = (
-            sum_by(rows.step_class, count[..., i] * each, L.CLASSES)
+            sum_by(rows.step_class, count[..., 0] * each, L.CLASSES)
             for each in (1, squares[..., i], exposure)
         )
         noise = n * distortion.offset[:, [i]]

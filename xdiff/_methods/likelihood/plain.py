@@ -170,7 +170,9 @@ class PlainProblem:
         slopes = np.zeros(mean.shape)
         slopes[..., :-1] = np.diff(mean) / np.diff(layout.nodes)[:, None]
         persistence = 1 + layout.below(slopes) * step
-        V = observed.variance((variance * step)[..., None, None], persistence[..., None])[..., 0, 0]
+        V = observed.variance((variance * step)[..., None, None], persistence[..., None, None])[
+            ..., 0, 0
+        ]
         predicted = (
             (layout.smoothly_at_rows(mean) * step)[..., None],
             layout.smoothly_at_rows(following)[..., None],

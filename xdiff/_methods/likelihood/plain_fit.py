@@ -27,6 +27,8 @@ from xdiff._types import Array
 
 #: A decay in a step beyond which the moments are far from linear in the curves.
 _COARSE = 0.15
+#: The misfit that stands for a fit that found no diffusion to match the increments.
+NO_MATCH = 10.0
 #: Between these numbers of standard errors, a loss of variance goes from chance to a fault.
 _BEYOND_CHANCE = (1.5, 3.5)
 
@@ -102,7 +104,7 @@ def fit_plain(
         )
         linear = lost & (second[2][again, 0] < misfit[:, 0] / 2)
         posterior, tests = choose(linear, take(second[:2], again), [posterior, tests])
-        misfit[:, 0] = np.where(linear, np.minimum(misfit[:, 0], 10), misfit[:, 0])
+        misfit[:, 0] = np.where(linear, np.minimum(misfit[:, 0], NO_MATCH), misfit[:, 0])
     records["status"][~(misfit[:, 0] < np.inf)] = Status.NO_CONVERGENCE
     records["hypothesis_statistic"], records["hypothesis_pvalue"] = np.moveaxis(tests, 1, 0)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from xdiff._arrays import take
+from xdiff._arrays import diagonal, take
 from xdiff._bases import Fourier, Knotted
 from xdiff._errors import Status
 from xdiff._methods.base import Method, Request, Solver
@@ -21,6 +21,7 @@ from xdiff._methods.residual_moments import ResidualMoments
 from xdiff._methods.structure import Structure
 from xdiff._moments import layout as L
 from xdiff._moments.frame import mean_owners
+from xdiff._moments.rows import Rows
 from xdiff._moments.screens import SCORES
 from xdiff._moments.sums import Sums
 from xdiff._moments.survey import Survey
@@ -33,6 +34,8 @@ _KNOTS = np.array([8, 12, 16, 24, 32, 48, 64])
 #: How far the residuals' lag-one autocorrelation may be off because the pilot is rough: always, at
 #: a step that forgets everything, and if such steps are uneven too.
 _BLUR = (0.002, 0.007, 0.04)
+#: A variance this far below the others is only that of rounding to single precision.
+_ROUNDING = 1e-10
 
 
 def _knots(n: Array | int) -> Array:
@@ -130,6 +133,8 @@ class LikelihoodSolver(Solver):
         records = start_records(self.dtype, survey, sums, rows.count.sum(1), request.size)
         moved = np.einsum("fr,frii->fi", rows.count, rows.scatter + rows.mean[..., None] ** 2)
         records["status"][(records["status"] == 0) & (moved <= 0).any(1)] = Status.CONSTANT
+        if request.inputs.variables > 1:
+            records["status"][(records["status"] == 0) & _is_redundant(rows)] = Status.REDUNDANT
 
         moments = ResidualMoments.of(survey, sums)
         excess = self._evidence(survey, moments).posterior(evidence - self._of_mixtures(survey))
@@ -162,26 +167,48 @@ class LikelihoodSolver(Solver):
             kinds = 2 * _knots(batch.observed.nobs) + is_memoryless(batch)
         else:
             kinds = substeps_for(batch) * self.finite_step
-        misfit = np.empty((2, len(records)))
-        for kind in np.unique(kinds).tolist():
-            at = kinds == kind
-            part, own = records[at], batch if at.all() else take(batch, at)
-            with np.errstate(all="ignore"):  # A fit that overflows gets a status.
-                if self.catalogue is None:
-                    sizes = self._sizes(kind // 2)
-                    misfit[:, at] = fit_plain(
-                        part, own, self.request, kind // 2, sizes, self.finite_step
-                    )
-                    if self.request.family is not None:
-                        fit_family(part, own, self.request, kind // 2, sizes, self.finite_step)
+        misfit = np.full((2, len(records)), np.nan)
+        waiting = [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
+        while waiting:
+            at = waiting.pop()
+            part, own = records[at], batch if len(at) == len(records) else take(batch, at)
+            try:
+                with np.errstate(all="ignore"):  # A fit that overflows gets a status.
+                    misfit[:, at] = self._fit_alike(part, own, int(kinds[at[0]]))
+                records[at] = part
+            except (
+                np.linalg.LinAlgError
+            ):  # One fit that breaks down must not take the others along.
+                if len(at) > 1:
+                    waiting += np.array_split(at, 2)
                 else:
-                    misfit[:, at] = fit_general(
-                        part, own, self.request, self.catalogue, kind, self.candidates
-                    )
-            records[at] = part
+                    records["status"][at] = Status.NO_CONVERGENCE
         d = batch.rows.mean.shape[-1]
         records["llf"] -= records["nobs"] * np.log(batch.pilot.frame.scale[:, :d]).sum(1)
         return misfit
+
+    def _fit_alike(self, records: Array, batch: Batch, kind: int) -> Array:
+        request = self.request
+        if self.catalogue is not None:
+            return fit_general(records, batch, request, self.catalogue, kind, self.candidates)
+        knots = kind // 2
+        settings = (records, batch, request, knots, self._sizes(knots), self.finite_step)
+        misfit = fit_plain(*settings)
+        if request.family is not None:
+            fit_family(*settings)
+        return misfit
+
+
+def _is_redundant(rows: Rows) -> Array:
+    """Whether some combination of the variables never moves, or always by the same amount."""
+    share = rows.share(rows.count)[..., None]
+    rate = (share * rows.mean).sum(1, keepdims=True) / (share * rows.step[..., None]).sum(
+        1, keepdims=True
+    ).clip(1e-300)
+    apart = rows.mean - rate * rows.step[..., None]
+    covariance = (share * apart).mT @ apart + np.einsum("fr,frij->fij", share[..., 0], rows.scatter)
+    size = np.sqrt(diagonal(covariance) + rate[:, 0] ** 2 + 1e-300)[..., None]
+    return np.linalg.eigvalsh(np.nan_to_num(covariance / size / size.mT))[:, 0] < _ROUNDING
 
 
 def _describe_observation(records: Array, batch: Batch) -> None:

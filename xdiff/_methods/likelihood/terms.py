@@ -7,7 +7,7 @@ a spectrum: a standard deviation for each column.
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +37,9 @@ _LINE, _CURVE, _COVARIATE, _PAIR, _RARE = 0.6, 0.3, 0.45, 0.3, 0.15
 _WANDERING = 0.02
 #: The chance that memory acts together with another input.
 _WITH_MEMORY = 0.02
+#: The amplitude, about 4.5, of a variable's own line among several. It is wide, but keeps nearly
+#: collinear variables from trading huge slopes.
+_OWN_LINE = 14
 
 #: A function: its input, its order from 1, and whether it is a line that goes on beyond the data.
 Function = tuple[int, int, bool]
@@ -222,6 +225,8 @@ class Catalogue:
             if kind.free == "own":
                 free = free | np.eye(d, dtype=bool)
             found.append(Terms(columns, _priors(kind, fits), free))
+            if kind.free == "own" and d > 1:
+                found[-1] = replace(found[-1], widest=_OWN_LINE)
         return found
 
 

@@ -12,8 +12,8 @@ from xdiff._paths.axis import as_index
 from xdiff._paths.covariates import Covariate
 from xdiff._paths.future import Cadence
 from xdiff._paths.schedules import DAY, Monthly
-from xdiff._results.model import Model
 from xdiff._results.forward.process import Process
+from xdiff._results.model import Model
 from xdiff._types import Array
 
 #: A driver's label is a stamp's within this part of a step.

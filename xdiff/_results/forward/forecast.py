@@ -19,13 +19,13 @@ from xdiff._paths.drivers import named_driver, read_driver
 from xdiff._paths.future import Cadence, cadence_of
 from xdiff._paths.stamps import local_dates
 from xdiff._paths.tables import from_pandas
-from xdiff._results.model import Model, in_threads
 from xdiff._results.forward import course
 from xdiff._results.forward.ensemble import LANES, OWN_STEP, Stepper, Walkers, run, wrap
 from xdiff._results.forward.innovations import Innovations
 from xdiff._results.forward.labels import by_variable
 from xdiff._results.forward.process import processes
 from xdiff._results.forward.reading import CLOCK, MARGIN, Reading, boxes, group_codes, read
+from xdiff._results.model import Model, in_threads
 from xdiff._simulate import check_counts
 from xdiff._types import Array, Seed
 

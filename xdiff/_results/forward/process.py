@@ -19,9 +19,9 @@ from xdiff._moments.inputs import MEMORY_KINDS, Inputs
 from xdiff._results.curves import below, jump_variance
 from xdiff._results.dynamics import DRAWS, coefficients, domain, draws
 from xdiff._results.fitted import Fitted
-from xdiff._results.model import Model
 from xdiff._results.forward import law, stepping
 from xdiff._results.forward.observing import Observation
+from xdiff._results.model import Model
 from xdiff._results.tables import square_root
 from xdiff._results.walls import approach, find_walls
 from xdiff._types import Array

@@ -33,9 +33,9 @@ from xdiff._paths.ragged import layout_variables
 from xdiff._paths.state import read_state
 from xdiff._paths.timing import Timing
 from xdiff._paths.units import NAMELESS
-from xdiff._results.model import Model, succeeded
 from xdiff._results.forward.labels import variable_names
 from xdiff._results.forward.sampling import SIMULATED
+from xdiff._results.model import Model, succeeded
 from xdiff._types import Array
 
 #: The fields of a plan that say which steps are gaps, and how long the others are.

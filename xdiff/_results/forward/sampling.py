@@ -12,11 +12,11 @@ from xdiff._paths.future import Cadence
 from xdiff._paths.stamps import Scale
 from xdiff._paths.timing import Duration, Timing
 from xdiff._results.estimates import typical_dt
-from xdiff._results.model import Model, in_threads, succeeded
 from xdiff._results.forward import course
 from xdiff._results.forward.ensemble import LANES, Stepper, Walkers, run, wrap
 from xdiff._results.forward.labels import by_variable, variable_names
 from xdiff._results.forward.process import Process, processes
+from xdiff._results.model import Model, in_threads, succeeded
 from xdiff._simulate import check_counts, time_coordinate
 from xdiff._types import Array, Seed
 
