@@ -28,6 +28,10 @@ from xdiff._types import Array
 
 #: The most points over all covariates, for one variable. Each of several costs a matrix of draws.
 _MOST_POINTS, _MOST_ENTRIES = 10**4, 10**5
+#: The posterior smooths a rate that changes, and flattens a change that it can barely see, so its
+#: own 95% band covers only 70 to 90% of one. The error is therefore taken as the first number times
+#: the posterior's, with the second times that of a steady rate added in quadrature.
+_SMOOTHED, _UNSEEN = 1.15, 1.2
 _LONG_NAMES = {
     "jacobian": "mean derivative of the drift by the state",
     "sigma2": "mean squared diffusion coefficient",
@@ -135,6 +139,8 @@ def _of_surfaces(points: Points) -> Bands:
         else:
             rate, stderr = (each[..., 0] for each in jacobian(fitted, slopes))
             overall = _overall_stderr(fitted, mixture)
+            if given.any():
+                stderr = np.hypot(_SMOOTHED * stderr, _UNSEEN * overall)
             found |= _with_jacobian(_rate_band(some, -rate, stderr, overall))
         for name, band in found.items():
             band[:, ~known] = np.nan
