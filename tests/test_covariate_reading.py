@@ -179,3 +179,4 @@ def test_a_clock_keeps_its_zero_on_an_axis_with_holes(index, keyword, noisy, qui
     results = xdiff.fit(walk, covariates=keyword)
     high, low = (float(results.linearize(at={keyword: at}).sigma2) for at in (noisy, quiet))
     assert high / low == pytest.approx(np.e**2, rel=0.3)
+    assert float(results.resid(walk).std()) == pytest.approx(1, abs=0.05)

@@ -213,7 +213,8 @@ def _tests(model: Model, records: Array) -> Rows:
 
 def summarise(model: Model) -> FitSummary:
     records, method = model.flat[succeeded(model.flat)], model.method
-    blocks, notes = [_facts(model, records)], []
+    blocks = [_facts(model, records)]
+    notes: list[str] = []
     if model.about.family:
         blocks.append(_parameters(model))
     else:

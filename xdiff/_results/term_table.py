@@ -74,7 +74,7 @@ def terms_of(model: Model, records: Array) -> list[Term]:
     functions, terms = equation.functions(sample), _moving_means(fitted, sample, names)
     moving = {(*term.variables, *term.inputs) for term in terms}
     for block, theta in zip(structure.blocks, fitted.theta, strict=True):
-        design, standard, unit = equation.design(block, functions), 1.0, 1.0
+        design, unit = equation.design(block, functions), np.ones(1)
         curves: list[tuple[int, ...]] = [(i,) for i in range(d)]
         if block == "drift":
             standard, unit = equation.unit, fitted.state_scale / fitted.step[:, None]

@@ -26,6 +26,7 @@ from xdiff._moments.clock import set_clocks
 from xdiff._moments.inputs import Inputs
 from xdiff._paths import Paths, read_paths
 from xdiff._paths.conventions import bounds_of
+from xdiff._paths.covariates import clocks_of
 from xdiff._paths.dims import assign_roles
 from xdiff._paths.drivers import named_driver, read_driver
 from xdiff._paths.labels import is_plain, plain_values
@@ -131,7 +132,7 @@ def read(
             )
     arrays = arrays_of(paths, found)
     arrays[: len(order)] = [arrays[k] for k in order]
-    clocks = tuple(each.along(paths) for each in model.covariates if each.kind in ("cycle", "time"))
+    clocks = clocks_of(model.covariates, paths)
     inputs = Inputs() if model.structure is None else replace(model.structure.inputs, clocks=clocks)
     context, timing = context_of(paths)
     context = replace(context, fills=tuple(context.fills[k] for k in order))

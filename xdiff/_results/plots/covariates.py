@@ -100,7 +100,8 @@ def _of_memory(model: Model, j: int) -> _Abscissa:
     seen = (
         records["frame_centre"][:, [j]] + records["frame_scale"][:, [j]] * records["sample"][..., j]
     )
-    numbers = np.linspace(*np.quantile(seen, [0.01, 0.99]), _POINTS)
+    low, high = np.quantile(seen, [0.01, 0.99])
+    numbers = np.linspace(low, high, _POINTS)
     name = model.names[0] if model.several else "X"
     label = f"mean |Δ{name}| of the last {SPANS[1]:.0f} steps, over its usual size"
     return _Abscissa(numbers, np.exp(numbers), label, "memory")

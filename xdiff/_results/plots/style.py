@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -170,7 +170,8 @@ def log_axis(ax: Axes, which: str) -> None:
         axis.set_minor_formatter(NullFormatter())
 
 
-class Bins(NamedTuple):
+@dataclass(frozen=True)
+class Bins:
     """One fit's increments, in bins of the state."""
 
     edges: Array

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -68,7 +69,9 @@ def _draw_flow(model: Model, line: Line, ax: Axes) -> None:
     b = np.ma.masked_invalid(_on_grid(model, record, "drift", axes)[1])
     speed = np.ma.sqrt(((b / (high - low)) ** 2).sum(-1))
     width = (0.3 + 1.3 * speed / (speed.max() or 1.0)).filled(0)
-    ax.streamplot(*axes, b[..., 0], b[..., 1], color=COLOURS[0], linewidth=width, density=0.8)
+    ax.streamplot(
+        axes[0], axes[1], b[..., 0], b[..., 1], color=COLOURS[0], linewidth=width, density=0.8
+    )
     ax.plot([], [], color=COLOURS[0], label=" flow b")
 
     spacing = (high - low) / _ELLIPSES
@@ -83,7 +86,7 @@ def _draw_flow(model: Model, line: Line, ax: Axes) -> None:
     outlines = vectors * np.sqrt(values.clip(0))[:, None] @ [np.cos(angles), np.sin(angles)]
     label = f" noise in {time:g} {model.about.time_unit}".removesuffix(" 1")
     for k, (centre, outline) in enumerate(zip(centres, outlines, strict=True)):
-        style = {"fill": False, "color": COLOURS[1], "linewidth": 1.2, "zorder": 3}
+        style: dict[str, Any] = {"fill": False, "color": COLOURS[1], "linewidth": 1.2, "zorder": 3}
         ax.add_patch(Polygon(centre + outline.T, label=None if k else label, **style))
     ax.use_sticky_edges = False
     name_axes(ax, state_label(model, 0), state_label(model, 1))
@@ -107,7 +110,7 @@ def _draw_jacobian(model: Model, line: Line, band: Array, ax: Axes) -> None:
         colour = "white" if abs(J[i, j]) > 0.6 * limit else "black"
         text = f"{J[i, j]:.2g}" if d <= _WRITTEN else "•"
         ax.text(j, i, text, color=colour, ha="center", va="center", fontsize="small")
-    style = {"parse_math": False, "fontsize": "small" if d <= 15 else "xx-small"}
+    style: dict[str, Any] = {"parse_math": False, "fontsize": "small" if d <= 15 else "xx-small"}
     ax.set_xticks(range(d), model.names, rotation=90 * (d > 4), **style)
     ax.set_yticks(range(d), model.names, **style)
     name_axes(ax, "by this variable (marked where the band excludes 0)", "drift of", legend=False)
@@ -122,10 +125,16 @@ def _draw_modes(model: Model, lines: list[Line], rates: Array, periods: Array, a
         x, y = rates[:, k, first], frequencies[:, k, first]
         ax.hlines(y[0], x[1], x[2], color=style["color"], alpha=0.5, linewidth=1)
         ax.vlines(x[0], y[1], y[2], color=style["color"], alpha=0.5, linewidth=1)
-        own = captioned(model, style, " modes, with 95% bands") | {"linestyle": "none"}
+        own: dict[str, Any] = captioned(model, style, " modes, with 95% bands") | {
+            "linestyle": "none"
+        }
         ax.plot(x[0], y[0], marker="o", **own)
         for rate, frequency in np.c_[x[0], y[0]][(y[1] > 0) & (len(lines) == 1)][:_WRITTEN]:
-            place = {"xytext": (4, 4), "textcoords": "offset points", "fontsize": "small"}
+            place: dict[str, Any] = {
+                "xytext": (4, 4),
+                "textcoords": "offset points",
+                "fontsize": "small",
+            }
             ax.annotate(f"period {1 / frequency:,.4g}", (rate, frequency), **place)
     ax.axvline(0, color="0.7", linewidth=0.8, zorder=0)
     ax.axhline(0, color="0.7", linewidth=0.8, zorder=0)
