@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from xdiff._arrays import map_arrays
+from xdiff._arrays import choose, map_arrays, take
 from xdiff._methods.likelihood.averaging import (
     Posterior,
     Priors,
@@ -28,6 +28,8 @@ LINKS = (0.0, 0.5, 1.0)
 LONGEST_STEP = 2.0
 #: log σ² stays within this of its level, far beyond any fit, so that nothing overflows.
 WIDEST = 60.0
+#: How often the average over the links may be linearised anew. Only a σ² that vanishes needs it.
+_MOST_ROUNDS = 4
 
 
 @dataclass(frozen=True)
@@ -112,32 +114,48 @@ class NodePosterior:
 def average_links(problem: PlainProblem, fitted: Posterior) -> tuple[NodePosterior, System]:
     """The posterior over all links and priors, and the system of the logarithm.
 
-    The likelihood is linearised in σ² at the fitted curve. That one approximation serves every
-    link, so their evidences compare.
+    The likelihood is linearised in σ² at one curve for every link, so that their evidences compare.
+    That curve is the fit of the logarithm, and then the average itself if it lies far from there.
     """
-    equation, theta = problem.equation, fitted.mean[:, 0]
+    assert isinstance(problem.equation, Curves)
+    s, b = problem.equation.curves(fitted.mean[:, 0])
+    posterior, system = _average_at(problem, fitted, s, b)
+    weight = problem.equation.axis.mass * problem.nobs[:, None]
+    for _ in range(_MOST_ROUNDS):
+        before, (s, b) = s, np.split(posterior.mean, 2, 1)
+        # Half the square of a change in log σ² is what the linearisation leaves out.
+        far = (weight * np.log(s / before) ** 4).sum(1) / 8 > 1
+        if not far.any():
+            break
+        again = _average_at(*take([problem, fitted, s, b], far))[0]
+        posterior = choose(far, take(again, np.cumsum(far) - 1), posterior)
+    return posterior, system
+
+
+def _average_at(
+    problem: PlainProblem, fitted: Posterior, s: Array, b: Array
+) -> tuple[NodePosterior, System]:
+    """With f = (σ²ᵏ − 1) / k, a link changes σ² by σ²⁽¹⁻ᵏ⁾ (f − its value at the curve s)."""
+    equation = problem.equation
     assert isinstance(equation, Curves)
-    axis, split, (s, b) = equation.axis, equation.split, equation.curves(theta)
-    relative = s / equation.level[:, None]
+    axis, split, relative = equation.axis, equation.split, s / equation.level[:, None]
     tangents = [(s * relative**-power)[..., None] * axis.table for power in LINKS]
-    found = problem.compare(
-        s, b, *_side_by_side(np.concatenate(tangents, -1), equation.drift_table)
-    )
-    drift = np.arange(len(LINKS) * split, found.score.shape[1])
+    # After the links' functions come log s itself, the drift's functions, and b itself.
+    of_s = np.concatenate([*tangents, (s * np.log(relative))[..., None]], -1)
+    of_b = np.concatenate([equation.drift_table, b[..., None]], -1)
+    found = problem.compare(s, b, *_side_by_side(of_s, of_b))
+    drift = np.arange(of_s.shape[-1], found.score.shape[1] - 1)
 
     systems, constants = [], []
     for k, power in enumerate(LINKS):
-        # The fitted curve is the point at which this link's coefficients would all be zero + here.
         here = np.zeros(found.score.shape)
-        here[:, drift] = theta[:, split:]
+        here[:, -1] = 1
         if power:
             here[:, 0], here[:, k * split] = 1 / power, -1 / power
         else:
-            here[:, :split] = theta[:, :split]
-        whole, own = (
-            System.about(here, found.information, found.score),
-            np.r_[k * split : (k + 1) * split, drift],
-        )
+            here[:, drift[0] - 1] = 1
+        whole = System.about(here, found.information, found.score)
+        own = np.r_[k * split : (k + 1) * split, drift]
         systems.append(System(whole.H[:, None, own[:, None], own], whole.h[:, None, own]))
         constants.append(-((whole.h + found.score) * here).sum(1) / 2)
     systems, _ = finite(systems)
