@@ -156,14 +156,31 @@ def rates():
 
 
 def published():
-    table("γ of CKLS on US interest rates", "Rate", "pymle", "ours", "bse")
+    table("γ of CKLS on US interest rates", "Rate", "pymle", "ours / bse", "uncorrected")
     for label, x, dt in rates():
-        results = xdiff.fit(xr.DataArray(x, dims="time"), dt=dt, model="ckls")
-        ours = (float(each.sel(param="gamma")) for each in (results.params, results.bse))
-        row(label, pymle_gamma(x, dt), *ours)
+        found = []
+        for options in ({}, {"jumps": False, "noise": False, "averaged": False}):
+            results = xdiff.fit(xr.DataArray(x, dims="time"), dt=dt, model="ckls", **options)
+            found.append([float(v.sel(param="gamma")) for v in (results.params, results.bse)])
+        row(label, pymle_gamma(x, dt), *map(slashed, found))
+
+
+def heavy_tails(count=200, n=1000):
+    table(
+        f"RMS error in bse over {count} records of {n:,} steps (1 is honest)",
+        *("Family", *list(VOLATILITIES)[:3]),
+    )
+    cases = {"ou": (OU, [1, 0, 1]), "ckls": (CKLS, [0.5, 1, 0.4, 1.2])}
+    for name, (model, truth) in cases.items():
+        found = []
+        for noise in list(VOLATILITIES)[:3]:
+            results = xdiff.fit(cells(model, count, n, noise), model=name)
+            found.append(rms(((results.params - truth) / results.bse).values))
+        row(f"{name}: {' / '.join(results.params.param.values)}", *found)
 
 
 WALK = Model("random walk", lambda x: 0.0, lambda x: 1.0)
+CKLS = Model("CKLS", lambda x: 0.5 * (1 - x), lambda x: 0.4 * x**1.2, 1.0, POSITIVE)
 WELLS = Model("wells", DOUBLE_WELL.drift, lambda x: 0.9)
 #: Hypotheses, and models in which they hold.
 NULLS = (
@@ -182,16 +199,23 @@ NULLS = (
 VOLATILITIES = {
     "normal": lambda shape, rng: None,
     "Student's t, 5 degrees": lambda shape, rng: np.sqrt(3 / rng.chisquare(5, shape)),
+    "time means": lambda shape, rng: None,
     "clustered": lambda shape, rng: log_volatility(shape, 30, 0.7, rng),
 }
 
 
-def null_pvalue(hypothesis, model, n, noise, seed, burn=100):
-    rng = [seed, n, *model.name.encode()]
-    volatility = VOLATILITIES[noise]((1, n + burn), np.random.default_rng([*rng, 1]))
-    paths = simulate(model, 1, n, 0.1, rng, substeps=30, burn=burn, volatility=volatility)
+def cells(model, count, n, noise, burn=100):
+    """Independent records, as the cells of a grid."""
+    rng = [n, *model.name.encode()]
+    volatility = VOLATILITIES[noise]((count, n + burn), np.random.default_rng([*rng, 1]))
+    options = {"burn": burn, "volatility": volatility, "averaged": noise == "time means"}
+    return simulate(model, count, n, 0.1, rng, substeps=30, **options).rename(path="cell")
+
+
+def null_pvalues(hypothesis, model, n, noise, count):
+    paths = cells(model, len(seeds(count)), n, noise)
     results = xdiff.fit(paths, covariates="memory" if noise == "clustered" else None)
-    return float(results.test(hypothesis).pvalue)
+    return results.test(hypothesis).pvalue.dropna("cell").values
 
 
 def report_size(cases, runs, target):
@@ -202,17 +226,17 @@ def report_size(cases, runs, target):
         )
         found = []
         for null in half.items():
-            found.append([[null_pvalue(*null, *case, k) for k in seeds(runs)] for case in cases])
+            found.append([null_pvalues(*null, *case, runs) for case in cases])
             row(null[0], *map(rejections, found[-1]))
-        row("All", *map(rejections, np.hstack(found)))
+        row("All", *(rejections(np.hstack(column)) for column in zip(*found, strict=True)))
 
 
 def size():
-    report_size(list(product((500, 2000), list(VOLATILITIES)[:2])), 60, "3 to 8%")
+    report_size(list(product((500, 2000), list(VOLATILITIES)[:3])), 300, "3 to 8%")
 
 
 def size_with_memory():
-    report_size([(2000, "clustered")], 40, "≤ 10%")
+    report_size([(2000, "clustered")], 100, "≤ 10%")
 
 
 def walk_cases():
@@ -231,8 +255,7 @@ def dickey_fuller(x):
 
 def power():
     table("False nulls that are rejected at 5%", "Hypothesis", "data", "rejected", "target")
-    model = Model("CKLS", lambda x: 0.5 * (1 - x), lambda x: 0.4 * x**1.2, 1.0, POSITIVE)
-    records = (simulate(model, 1, 1500, 1 / 12, seed, substeps=30) for seed in seeds(60))
+    records = (simulate(CKLS, 1, 1500, 1 / 12, seed, substeps=30) for seed in seeds(60))
     pvalues = [float(xdiff.fit(paths).test("cir").pvalue) for paths in records]
     row("cir", "γ = 1.2, 1,500 months", rejections(pvalues), "≥ 90%")
     for label, records, theirs in walk_cases():
@@ -270,4 +293,4 @@ def peers():
 
 
 if __name__ == "__main__":
-    run_parts(peers, exact, published, size, size_with_memory, power, discoveries)
+    run_parts(peers, exact, published, heavy_tails, size, size_with_memory, power, discoveries)

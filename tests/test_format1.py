@@ -39,3 +39,9 @@ def test_the_labels_of_cells_and_groups_are_kept():
     np.testing.assert_allclose(
         results.sel(lat=0, half="second").drift, saved.drift.sel(lat=0, half="second")
     )
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_old_fit_holds_no_tests(name):
+    with pytest.raises(ValueError, match=r"format 1|needs a likelihood fit"):
+        xdiff.open_results(FOLDER / f"{name}.nc").test("ou")

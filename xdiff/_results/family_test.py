@@ -10,7 +10,7 @@ from scipy import special
 
 from xdiff._arrays import ratio
 from xdiff._errors import CAUSES, Status
-from xdiff._families import AnyFamily, NamedFamily
+from xdiff._families import AnyFamily
 from xdiff._methods.likelihood.forms import Responses, form_of, regress
 from xdiff._methods.likelihood.hypotheses import combined
 from xdiff._methods.records import BINS
@@ -31,9 +31,7 @@ def test_family(records: Array, family: AnyFamily, remembers: bool) -> tuple[Arr
     with np.errstate(all="ignore"):
         form = form_of(family, responses)
         c = form.nearest(responses)
-        inside = ~np.isnan(c[:, 0])
-        if isinstance(family, NamedFamily):
-            inside &= family.admits(records["lowest_value"])
+        inside = form.admits(c, records["lowest_value"])
         if not inside.any():
             raise ValueError(CAUSES[Status.OUTSIDE_FAMILY])
         whitened = responses.whitened(form, np.where(inside[:, None], c, c[inside][0]))

@@ -130,7 +130,7 @@ class DiffusionResults:
     def params(self) -> xr.DataArray:
         """The coefficients on the basis, over ``param``: those of σ², then those of b.
 
-        For a family, they are its parameters.
+        For a family, and for ``model="linear"`` without covariates, they are its parameters.
         """
         return tables.params(self._model)
 

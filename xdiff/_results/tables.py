@@ -1,5 +1,6 @@
 """Coefficients, selection, jumps and diagnostics as labelled tables."""
 
+from collections.abc import Callable
 from itertools import combinations
 from typing import Any
 
@@ -10,7 +11,9 @@ from xdiff._arrays import diagonal
 from xdiff._methods.records import TESTS
 from xdiff._methods.settings import Likelihood
 from xdiff._paths.units import difference_attrs
+from xdiff._results import linear_params
 from xdiff._results.estimates import curve_of
+from xdiff._results.linear_params import LinearParams, is_constant_linear
 from xdiff._results.model import Model, succeeded
 from xdiff._types import Array
 
@@ -29,9 +32,19 @@ def _of_terms(model: Model, field: str) -> list[Array]:
     return [model.flat[f"{block}_{field}"] for block in model.structure.blocks]
 
 
+def _of_linear(model: Model, part: Callable[[LinearParams], Array]) -> Array:
+    good = succeeded(model.flat)
+    found = part(LinearParams.of(model, model.flat[good]))
+    values = np.full((good.size, *found.shape[1:]), np.nan)
+    values[good] = found
+    return values
+
+
 def _labels(model: Model) -> list[str]:
     if model.about.family:
         return model.about.parameters
+    if is_constant_linear(model):
+        return linear_params.labels(model)
     if model.several:
         pairs = [", ".join(pair) for pair in combinations(model.names, 2)]
         curves = {"drift": model.names, "variance": model.names, "correlation": pairs}
@@ -50,6 +63,8 @@ def params(model: Model) -> xr.DataArray:
         values = [model.flat["family_params"]]
     if model.several:
         values = [theta.reshape(len(theta), -1) for theta in _of_terms(model, "terms")]
+    if is_constant_linear(model):
+        values = [_of_linear(model, LinearParams.values)]
     return model.array(
         model.variable(np.concatenate(values, 1), "param"), "params", param=_labels(model)
     )
@@ -64,6 +79,8 @@ def bse(model: Model) -> xr.DataArray:
     ]
     if model.several:
         variances = [diagonal(cov).reshape(len(cov), -1) for cov in _of_terms(model, "terms_cov")]
+    if is_constant_linear(model):
+        variances = [_of_linear(model, LinearParams.variances)]
     errors = np.sqrt(np.maximum(np.concatenate(variances, 1), 0))
     return model.array(model.variable(errors, "param"), "bse", param=_labels(model))
 
@@ -102,15 +119,21 @@ def joint_covariance(records: Array, terms: dict[str, int]) -> Array:
 
 
 def cov_params(model: Model) -> xr.DataArray:
-    if model.several:
+    if model.several and not is_constant_linear(model):
         raise ValueError(
-            "cov_params() is for one variable: a fit of several keeps no covariance between its "
-            "curves. Use bse, or the bands of predict() and linearize()."
+            "cov_params() is for one variable, or for model='linear' without covariates: other "
+            "fits keep no covariance between their curves. Use bse, or the bands of predict() and "
+            "linearize()."
         )
     labels, good = _labels(model), succeeded(model.flat)
     joint = np.full((good.size, len(labels), len(labels)), np.nan)
     own = model.flat[good]
-    joint[good] = own["family_cov"] if model.about.family else joint_covariance(own, _terms(model))
+    if model.about.family:
+        joint[good] = own["family_cov"]
+    elif is_constant_linear(model):
+        joint[good] = LinearParams.of(model, own).covariance()
+    else:
+        joint[good] = joint_covariance(own, _terms(model))
     return model.array(
         model.variable(joint, "param", "param_"), "cov_params", param=labels, param_=labels
     )

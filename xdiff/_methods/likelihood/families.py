@@ -10,7 +10,6 @@ import numpy as np
 
 from xdiff._arrays import diagonal, interpolate, take
 from xdiff._errors import Status
-from xdiff._families import AnyFamily, NamedFamily
 from xdiff._methods.base import Request
 from xdiff._methods.likelihood.averaging import Posterior, Terms, free_terms
 from xdiff._methods.likelihood.batch import Batch
@@ -23,8 +22,8 @@ from xdiff._types import Array
 
 #: The chain has at least the nodes of a spline of so many intervals, as few parameters are sharp.
 _KNOTS = 32
-#: The unit of θ, in standard errors, under which the free prior is flat to seven digits.
-_UNIT = 100.0
+#: The unit of θ, in standard errors, under which the free prior is flat to five digits.
+_UNIT = 10.0
 #: A combination of parameters with less than this share of their own information is undetermined.
 _UNDETERMINED = 1e-10
 #: σ² may vanish at the very end of the data. It keeps this share of its mean there.
@@ -74,24 +73,32 @@ def fit_family(
 ) -> None:
     """Replace the free curves of these records by the request's family."""
     assert request.family is not None
-    records["status"][records["status"] == Status.NO_CONVERGENCE] = Status.OK
-    if isinstance(request.family, NamedFamily):
-        records["status"][~request.family.admits(records["lowest_value"])] = Status.OUTSIDE_FAMILY
-    if (at := records["status"] == Status.OK).any():
-        part = records[at]
-        _fit(part, take(batch, at), request, knots, sizes, finite_step)
-        records[at] = part
+    status = records["status"]
+    status[status == Status.NO_CONVERGENCE] = Status.OK
+    if (at := np.flatnonzero(status == Status.OK)).size:
+        responses = Responses.of(records[at])
+        form = form_of(request.family, responses)
+        start = form.nearest(responses)
+        inside = form.admits(start, records["lowest_value"][at])
+        status[at[~inside]] = Status.OUTSIDE_FAMILY
+        if (at := at[inside]).size:
+            part, own = records[at], take(batch, at)
+            exact = finite_step and not is_memoryless(own).any()
+            free = problem_of(own, max(knots, _KNOTS), exact, finite_step)[0]
+            equation = _equation(
+                take(form, inside), start[inside], Responses.of(part), own, free.layout.nodes
+            )
+            _fit(part, own, request, replace(free, equation=equation), sizes)
+            records[at] = part
     for name in ("family_params", "family_cov", "llf"):
         records[name][records["status"] != Status.OK] = np.nan
 
 
-def _equation(family: AnyFamily, responses: Responses, batch: Batch, nodes: Array) -> FamilyCurves:
-    """θ is zero at the member nearest to the responses, and about uncorrelated."""
-    form, frame = form_of(family, responses), batch.pilot.frame
-    start, scale = form.nearest(responses), frame.scale[:, :1]
-    # A fit that cannot start is kept in the batch, and the user's functions never see its NaN.
-    if not isinstance(family, NamedFamily):
-        start = np.where(np.isnan(start), list(family.start.values()), start)
+def _equation(
+    form: Form, start: Array, responses: Responses, batch: Batch, nodes: Array
+) -> FamilyCurves:
+    """θ is zero at the start, and about uncorrelated."""
+    frame, scale = batch.pilot.frame, batch.pilot.frame.scale[:, :1]
     jacobian = np.nan_to_num(responses.whitened(form, start)[1], posinf=0, neginf=0)
     norms = np.linalg.norm(jacobian, axis=1, keepdims=True) + 1e-300
     values, vectors = np.linalg.eigh((jacobian / norms).mT @ (jacobian / norms))
@@ -110,26 +117,18 @@ def _fit(
     records: Array,
     batch: Batch,
     request: Request,
-    knots: int,
+    problem: PlainProblem,
     sizes: dict[str, list[int]],
-    finite_step: bool,
 ) -> None:
-    assert request.family is not None
-    rows, responses, memoryless = batch.rows, Responses.of(records), is_memoryless(batch)
-    free = problem_of(batch, max(knots, _KNOTS), finite_step and not memoryless.any(), finite_step)[
-        0
-    ]
-    nodes = free.layout.nodes
-    equation = _equation(request.family, responses, batch, nodes)
-    problem = replace(free, equation=equation)
-
-    s, b = equation.form.curves(equation.x, equation.start)
-    defined = np.isfinite(s + b).all(1) & (s > 0).any(1)
-    if not isinstance(request.family, NamedFamily):
-        defined &= (s[:, 1:-1] > 0).all(1)
+    rows, nodes, equation = batch.rows, problem.layout.nodes, problem.equation
+    assert isinstance(equation, FamilyCurves)
     theta, covariance, converged = _solve(problem, equation.start.shape[1])
     records["status"][~converged] = Status.FAMILY_NOT_FITTED
-    records["status"][~defined] = Status.OUTSIDE_FAMILY
+    # The bins did not show all of the domain.
+    s, b = equation.form.curves(equation.x, equation.start)
+    records["status"][~(np.isfinite(s + b).all(1) & (s[:, 1:-1] > 0).all(1))] = (
+        Status.OUTSIDE_FAMILY
+    )
     theta, covariance = np.nan_to_num(theta) * converged[:, None], np.nan_to_num(covariance)
 
     s, b = equation.curves(theta)
@@ -142,7 +141,7 @@ def _fit(
         return change[..., None] * change[:, None]
 
     # As for free curves: the speed of a process that a step forgets, and noise and averaging.
-    speed, excess = 2.0 * memoryless[:, None], np.sqrt(batch.excess.variance)
+    speed, excess = 2.0 * is_memoryless(batch)[:, None], np.sqrt(batch.excess.variance)
     covariance += doubt_of(speed * s, speed * b)
     covariance += doubt_of(excess * s, excess * (1 - batch.observed.instrument[:, None]) * b)
     edf = _shares(jacobian, weight)

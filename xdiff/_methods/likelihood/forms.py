@@ -61,6 +61,9 @@ class Form(Protocol):
     def nearest(self, responses: Responses) -> Array:
         """The coefficients of greatest quasi-likelihood; NaN if the search cannot start."""
 
+    def admits(self, c: Array, lowest: Array) -> Array:
+        """Whether the data, which reach down to ``lowest`` (fit,), lie in the family's domain."""
+
     def parameters(self, c: Array) -> tuple[Array, Array]:
         """The family's parameters, and their derivatives (fit, parameter, coefficient)."""
 
@@ -129,6 +132,9 @@ class NamedForm:
             change = (ds @ step[..., None])[..., 0] / s * (of_s.weight > 0)
             c += step / np.maximum(np.maximum(change, -2 * change).max(1, keepdims=True), 1)
         return np.c_[regress(self._drift_design(of_b.x), of_b.value, of_b.weight), c]
+
+    def admits(self, c: Array, lowest: Array) -> Array:
+        return self.family.admits(lowest) & np.isfinite(c).all(1)
 
     def _parameters(self, c: Array) -> Array:
         centre, spread, level = self.centre[:, 0], self.spread[:, 0], self.level[:, 0]
@@ -204,6 +210,12 @@ class OwnForm:
             mirrored = np.where(np.arange(len(c)) == k, -c, c)
             c = mirrored if np.array_equal(residuals(mirrored), residuals(c)) else c
         return c
+
+    def admits(self, c: Array, lowest: Array) -> Array:
+        found = ~np.isnan(c[:, 0])
+        s, b = self.curves(lowest[found, None], c[found])
+        found[found] = ((s >= 0) & np.isfinite(s + b))[:, 0]
+        return found
 
     def parameters(self, c: Array) -> tuple[Array, Array]:
         return c, np.eye(c.shape[1]) + 0 * c[..., None]

@@ -31,6 +31,8 @@ class Regression:
     eta: Array
     residual: Array
     weight: Array
+    #: (fit, curve): by how much the weights understate what the rows know of the curve's changes.
+    caution: Array | float = 1.0
 
     def system(self) -> System:
         design, weight = self.design, self.weight
@@ -112,7 +114,9 @@ class GeneralProblem:
         )
         count = reliability * observed.variance_count / (observed.dispersion * hidden)[:, None]
         variance, of_variance = diagonal(excess), count / (2 * size**2)
-        regressions.append(Regression(designs[1], eta[1], variance / slope, of_variance * slope**2))
+        regressions.append(
+            Regression(designs[1], eta[1], variance / slope, of_variance * slope**2, hidden)
+        )
 
         if len(theta) > 2:
             (i, j), rho = np.triu_indices(len(eye), 1), correlation(eta[2])
@@ -143,7 +147,7 @@ def choose_links(
 
     As in `average_links`, one linearisation in σ² serves them all.
     """
-    design, logged, residual, weight = astuple(
+    design, logged, residual, weight, _ = astuple(
         problem.compare([block.mean for block in fitted])[0][1]
     )
     posteriors, evidences = [], []

@@ -15,6 +15,7 @@ from xdiff._methods.likelihood.curves import NodePosterior
 from xdiff._methods.likelihood.equation import Equation
 from xdiff._methods.likelihood.general import GeneralProblem, Regression, choose_links
 from xdiff._methods.likelihood.hypotheses import tests_of
+from xdiff._methods.likelihood.long_run import slow_gains
 from xdiff._methods.likelihood.linear import with_memory
 from xdiff._methods.likelihood.mixture import Mixture
 from xdiff._methods.likelihood.moment_equations import symmetric_root
@@ -170,9 +171,10 @@ def fit_general(
         _in_raw_states(regressions[0], batch, equation) if frame.moving.any() else systems[0],
         systems[1],
     ]
+    gains = [slow_gains(batch), regressions[1].caution]
     sites = [block.sites for block in fitted]
     records["hypothesis_statistic"], records["hypothesis_pvalue"] = tests_of(
-        frame.inputs, tested, sites[:2], orders[:2]
+        frame.inputs, tested, sites[:2], orders[:2], gains
     )
 
     size = np.zeros(batch.rows.count.shape)

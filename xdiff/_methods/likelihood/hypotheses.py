@@ -4,6 +4,8 @@ Each looks at the few lowest orders that its null leaves out, which is where alt
 terms that the null keeps are integrated out under their priors.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy import special
 
@@ -50,13 +52,20 @@ def combined(tests: Array) -> tuple[Array, Array]:
 
 
 def tests_of(
-    inputs: Inputs, systems: list[System], sites: list[Array], orders: list[Array]
+    inputs: Inputs,
+    systems: list[System],
+    sites: list[Array],
+    orders: list[Array],
+    gains: list[Any] | None,
 ) -> tuple[Array, Array]:
     """The statistics and p-values (fit, hypothesis).
 
     The lists hold the drift and then the variance. ``orders`` is as `Structure.orders`, with −1 for
     a column that belongs to the other curve. The statistic of "random_walk" is the t statistic of
     the first variable's own slope; its p-value depends on the record's length, and is NaN here.
+
+    With covariates, ``gains`` correct χ² where the weights are not those of the tested terms: for
+    the level of the drift (fit, curve, input), and for the variance (fit, curve).
     """
     d, lowest = inputs.variables, np.where(inputs.periodic, 2, 1)
     of_state = [own[:, :d].sum(1) for own in orders]
@@ -103,6 +112,11 @@ def tests_of(
                 )
             )
             parts.append(test(block, tested, has))
+            if gains is not None and block == 0:
+                level = test(block, tested & (of_state[block] == 0), has)[0]
+                parts[0][0] += level * (gains[0][..., own.argmax()] - 1)
+            elif gains is not None:
+                parts[1][0] *= gains[1]
         found.append(combined(parts[0] + parts[1]))
     statistics, pvalues = np.array(found).transpose(1, 2, 0)
     return statistics, pvalues
