@@ -82,6 +82,15 @@ def test_a_saved_fit_passes_the_ioos_checker_and_reopens_as_it_was(case, tmp_pat
     np.testing.assert_array_equal(saved.reindex_like(expected).transpose(*expected.dims), expected)
 
 
+def test_a_fit_of_several_variables_with_covariates_passes_the_checker(tmp_path):
+    first, second = (xr.DataArray(values, {"time": TIME}) for values in ou((2, 800), 0.1))
+    data = xr.Dataset({"sea temp": first.assign_attrs(units="degC"), "h": second})
+    results = xdiff.fit(data, covariates=["season", "time"], model="linear", x=3)
+    results.to_netcdf(tmp_path / "fit.nc")
+    assert complaints(tmp_path / "fit.nc") == []
+    xr.testing.assert_identical(xdiff.open_results(tmp_path / "fit.nc").drift, results.drift)
+
+
 def test_the_grid_mapping_and_the_kind_of_each_temperature_are_saved(tmp_path):
     results = xdiff.fit(rotated())
     results.to_netcdf(tmp_path / "fit.nc")

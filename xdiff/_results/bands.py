@@ -64,7 +64,8 @@ def _of_surfaces(
 ) -> xr.Dataset:
     from xdiff._results import surfaces  # It loads numba.
 
-    variables, coords, d = {}, {}, len(model.names)
+    variables, d = {}, len(model.names)
+    coords: dict[str, xr.Variable] = {}
     for name, estimate in estimates.items():
         shape = (model.records.size, -1, *[d] * (2 if name == "sigma2" else 1))
         z = np.full(shape[0], -special.ndtri(alpha / 2))

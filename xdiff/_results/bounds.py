@@ -1,5 +1,7 @@
 """``risk_bound()``: the estimated risk, and the theorem that bounds it, as a labelled dataset."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 
@@ -23,7 +25,8 @@ def theorem(model: Model) -> tuple[Theorem, Array] | None:
 def _of_surfaces(model: Model) -> xr.Dataset:
     from xdiff._results import surfaces  # It loads numba.
 
-    variables, coords, fields = {}, {}, model.method.fields()
+    variables, fields = {}, model.method.fields()
+    coords: dict[str, Any] = {}
     for name in model.method.curves:
         dims, units, labels = model.layout(key := f"{name}_risk")
         risk = surfaces.risk(model, name).reshape(-1, *[len(model.names)] * len(dims))

@@ -116,7 +116,9 @@ def _describe(model: Model, record: Array) -> dict[str, Array]:
 def fixed_points(model: Model) -> xr.Dataset:
     found = {i: _describe(model, record) for i, record in model.fitted()}
     count, d = max(len(own.get("state", ())) for own in found.values()), len(model.names)
-    variables, coords = {}, {}
+    variables: dict[str, xr.Variable] = {}
+    coords: dict[str, xr.Variable] = {}
+    labels: dict[str, xr.Variable]
 
     def padded(name: str, dims: tuple[str, ...], attrs: dict[str, str]) -> xr.Variable:
         shape = (model.flat.size, count, *[d] * len(dims))
@@ -135,8 +137,9 @@ def fixed_points(model: Model) -> xr.Dataset:
         own = variables[state][..., j]
         coords[dim] = xr.Variable(own.dims, own.values, model.state_attrs(j))
     for name in ("relaxation_time", *(("jacobian", "restoring_rate", "period") * model.several)):
-        timed = (), {"units": model.units(0, 1)}, {}
-        dims, attrs, labels = timed if name == "relaxation_time" else model.layout(name)
+        dims, attrs, labels = (), {"units": model.units(0, 1)}, {}
+        if name != "relaxation_time":
+            dims, attrs, labels = model.layout(name)
         coords |= labels
         variables |= {
             name + end: padded(name + end, dims, attrs) for end in ("", "_lower", "_upper")

@@ -212,7 +212,7 @@ def from_dataset(dataset: xr.Dataset) -> Model:
     settings = json.loads(dataset.attrs["xdiff_settings"])
     method = METHODS[settings["method"].pop("name")](**settings["method"])
     about = About(**settings["about"])
-    fields = method.fields(about.structure and Structure(**about.structure))
+    fields = method.fields(None if about.structure is None else Structure(**about.structure))
     if dataset.attrs["xdiff_format"] == 1:
         dataset = from_format_1(dataset, fields)
     status = dataset.variables[f"{_PREFIX}status"]
@@ -253,8 +253,8 @@ def _decoded(dataset: xr.Dataset) -> xr.Dataset:
     durations = xr.coders.CFTimedeltaCoder(decode_via_units=False)
     return xr.decode_cf(
         dataset,
-        decode_times={name: name in labels for name in dataset.variables},
-        decode_timedelta={name: name in labels and durations for name in dataset.variables},
+        decode_times={str(name): name in labels for name in dataset.variables},
+        decode_timedelta={str(name): name in labels and durations for name in dataset.variables},
     )
 
 

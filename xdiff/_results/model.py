@@ -99,7 +99,7 @@ class Model:
     @property
     def period(self) -> float | None:
         """The period of a state that is an angle."""
-        return self.structure and self.structure.period
+        return None if self.structure is None else self.structure.period
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -54,7 +54,7 @@ class Points:
         cells = {dim: index.sizes[dim] if shared else 1 for dim in model.dims}
         width = 1 if model.structure is None else len(model.structure.inputs)
         raw = np.zeros((math.prod(cells.values()), math.prod(others.values()), width))
-        coords = index.coords
+        coords: xr.Coordinates = index.coords
         for j, array in zip(inputs, arrays, strict=True):
             raw[..., j] = array.variable.set_dims(cells | others).values.reshape(raw.shape[:2])
             unwanted = [name for name in _COLUMNS if name not in array.dims]
@@ -134,7 +134,8 @@ def read_at(model: Model, at: Mapping[Hashable, Any] | None) -> dict[int, xr.Dat
         return {}
     if not isinstance(at, Mapping | pd.DataFrame):
         raise TypeError(f"at= maps covariates to values, as in {{'season': 0.5}}; got {at!r}.")
-    covariates, numbers = model.input_covariates, {}
+    covariates = model.input_covariates
+    numbers: dict[int, xr.DataArray] = {}
     clocks = {j: each for j, each in covariates.items() if each.kind in ("cycle", "time")}
     keys = {each.name: j for j, each in covariates.items()}
     keys |= {each.keyword: j for j, each in covariates.items()}
@@ -188,12 +189,12 @@ def covariate_axis(model: Model, j: int, count: int) -> xr.DataArray:
         labels: Any = np.arange(count) * covariate.turn / count
     elif covariate.kind == "time":
         assert model.about.cadence is not None
-        ends = [model.about.cadence[end] for end in ("first", "last")]
-        places = np.linspace(*covariate.axis.numbers(ends), count)
-        labels = covariate.label(places)
+        first, last = covariate.axis.numbers([model.about.cadence[k] for k in ("first", "last")])
+        labels = covariate.label(np.linspace(first, last, count))
         labels = labels[~pd.Index(labels).duplicated()]
     else:
-        labels = np.linspace(*_driver_span(model, j), count)
+        low, high = _driver_span(model, j)
+        labels = np.linspace(low, high, count)
     axis = _labelled(labels, covariate.name, attrs_of(covariate))
     return _like(axis, covariate.number(labels))
 

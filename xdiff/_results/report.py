@@ -48,7 +48,7 @@ def estimate(model: Model, name: str, most: int | None = None) -> xr.DataArray:
     dims = [axis.dims[0] for axis in axes.values()]
     shape = [axis.size for axis in axes.values()] + [len(model.names)] * len(trailing)
     for axis in axes.values():
-        coords |= {axis.dims[0]: axis[axis.dims[0]]}
+        coords |= {str(dim): axis[dim] for dim in axis.dims}
     if model.several:
         attrs, facts = estimates.facts(model, name)
         coords |= facts | {"count": _counts(model, axes)}
@@ -56,7 +56,7 @@ def estimate(model: Model, name: str, most: int | None = None) -> xr.DataArray:
         # The curve that is averaged over the covariates lends its axis, its counts and its facts.
         curve = estimates.estimate(model, name)
         attrs, dims, shape = curve.attrs, [curve.dims[-1], *dims], [curve.shape[-1], *shape]
-        coords = {**curve.coords, **coords}
+        coords = {str(key): coord for key, coord in curve.coords.items()} | coords
 
     numbers = {j: axis.values for j, axis in axes.items()}
     # A task must not hold the whole grid's records or labels.

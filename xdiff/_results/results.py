@@ -115,6 +115,7 @@ class DiffusionResults:
         ``jacobian`` and ``sigma2`` are means over the states that the data visit there.
         ``restoring_rate`` is positive when stable. For several variables it lies over
         ``eigenmode``, slowest first, as does ``period``, which is infinite if a mode does not turn.
+        The derivative holds every covariate fixed, memory too.
         """
         from xdiff._results.linearization import linearize
 
