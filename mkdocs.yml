@@ -10,6 +10,7 @@ nav:
       - choosing.md
       - summary.md
       - results.md
+      - families.md
       - command.md
       - big-data.md
       - examples.md
