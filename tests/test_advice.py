@@ -99,19 +99,21 @@ def test_a_correction_in_force_is_not_advised():
     assert "averaged=True" not in said
 
 
-def test_the_papers_methods_are_sent_to_the_likelihood():
+def test_fits_that_take_no_covariates_are_sent_to_one_that_does():
+    assert "without model=, and with covariates=" in warning_of(relaxing(garch()), model="ou")
     said = warning_of(relaxing(garch()), method="kernel")
     assert 'method="likelihood" and covariates="memory"' in said
 
 
-def test_simulations_that_cannot_have_the_skew_of_the_data_are_reported():
+@pytest.mark.parametrize("model", ["linear", "ou"])
+def test_simulations_that_cannot_have_the_skew_of_the_data_are_reported(model):
     paths = xdiff.simulate(
         lambda x: 1 - x, lambda x: 0.4 * np.sqrt(np.abs(x)), n_paths=40, n_steps=2000, T=200,
         x0=1.0, rng=0,
     )  # fmt: skip
-    assert warning_of(paths) == ""
+    assert warning_of(paths) == warning_of(paths, model="cir") == ""
     with pytest.warns(xdiff.ModelWarning, match="too low a skew.*without model="):
-        results = xdiff.fit(paths, model="linear")
+        results = xdiff.fit(paths, model=model)
     assert not results.diagnostics.passed.sel(test="moments")
     # A linear model has no skew at all.
     error = results.to_dataset().fit_simulation_error[1]

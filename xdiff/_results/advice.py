@@ -41,6 +41,8 @@ class Failure:
         """How to add a covariate, as the start of a sentence."""
         if self.model.covariates:
             return f"Add {written} to covariates="
+        if self.model.about.family:  # A family takes no covariates.
+            return f"Fit without model=, and with covariates={written}"
         method = "" if isinstance(self.model.method, Likelihood) else 'method="likelihood" and '
         return f"Fit with {method}covariates={written}"
 

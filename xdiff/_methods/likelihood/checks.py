@@ -12,6 +12,10 @@ from xdiff._types import Array
 
 def describe_checks(records: Array, batch: Batch, working: Working) -> None:
     records["pilot_clustering"] = _pilot_clustering(batch, working)
+    describe_simulations(records, batch, working)
+
+
+def describe_simulations(records: Array, batch: Batch, working: Working) -> None:
     one_line = batch.pilot.frame.inputs.variables == 1 and batch.pilot.frame.inputs.period is None
     errors = _simulation_errors(batch, working) if one_line else (0, 0)
     records["simulation_error"], records["simulation_stderr"] = errors

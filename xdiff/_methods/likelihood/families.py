@@ -13,6 +13,7 @@ from xdiff._errors import Status
 from xdiff._methods.base import Request
 from xdiff._methods.likelihood.averaging import Posterior, Terms, free_terms
 from xdiff._methods.likelihood.batch import Batch
+from xdiff._methods.likelihood.checks import describe_simulations
 from xdiff._methods.likelihood.curves import LONGEST_STEP, NodePosterior
 from xdiff._methods.likelihood.forms import Form, Responses, form_of, regress
 from xdiff._methods.likelihood.newton import finite, maximise
@@ -70,9 +71,13 @@ def fit_family(
     knots: int,
     sizes: dict[str, list[int]],
     finite_step: bool,
-) -> None:
-    """Replace the free curves of these records by the request's family."""
+) -> Array:
+    """Replace the free curves of these records by the request's family.
+
+    Returns the misfit of its moments and the p-value of that, (2, fit).
+    """
     assert request.family is not None
+    misfit = np.full((2, len(records)), np.nan)
     status = records["status"]
     status[status == Status.NO_CONVERGENCE] = Status.OK
     if (at := np.flatnonzero(status == Status.OK)).size:
@@ -88,10 +93,11 @@ def fit_family(
             equation = _equation(
                 take(form, inside), start[inside], Responses.of(part), own, free.layout.nodes
             )
-            _fit(part, own, request, replace(free, equation=equation), sizes)
+            misfit[:, at] = _fit(part, own, request, replace(free, equation=equation), sizes)
             records[at] = part
     for name in ("family_params", "family_cov", "llf"):
         records[name][records["status"] != Status.OK] = np.nan
+    return misfit
 
 
 def _equation(
@@ -119,7 +125,7 @@ def _fit(
     request: Request,
     problem: PlainProblem,
     sizes: dict[str, list[int]],
-) -> None:
+) -> tuple[Array, Array]:
     rows, nodes, equation = batch.rows, problem.layout.nodes, problem.equation
     assert isinstance(equation, FamilyCurves)
     theta, covariance, converged = _solve(problem, equation.start.shape[1])
@@ -156,7 +162,10 @@ def _fit(
     records["family_params"], records["family_cov"] = params, by_theta @ covariance @ by_theta.mT
     chance = np.where(batch.jumps.chance > 0, batch.jumps.chance, np.inf)[:, None]
     size = interpolate(rows.inputs[..., 0], nodes, jumps) * rows.step / chance
-    records["llf"] = working_at(problem, s, b).log_likelihood(rows, batch.jumps, size)
+    working = working_at(problem, s, b)
+    records["llf"] = working.log_likelihood(rows, batch.jumps, size)
+    describe_simulations(records, batch, working)
+    return working.misfit(rows, edf.sum(1))
 
 
 def _solve(problem: PlainProblem, size: int) -> tuple[Array, Array, Array]:

@@ -194,9 +194,7 @@ class LikelihoodSolver(Solver):
         knots = kind // 2
         settings = (records, batch, request, knots, self._sizes(knots), self.finite_step)
         misfit = fit_plain(*settings)
-        if request.family is not None:
-            fit_family(*settings)
-        return misfit
+        return misfit if request.family is None else fit_family(*settings)
 
 
 def _is_redundant(rows: Rows) -> Array:
