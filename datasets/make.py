@@ -64,11 +64,50 @@ def sst_grid() -> xr.DataArray:
     )
 
 
+def recharge() -> xr.Dataset:
+    """El Niño as a recharge oscillator, whose damping is weakest on 1 October."""
+    months, substeps, rng = 1200, 30, np.random.default_rng(4)
+    state, values = np.zeros(2), np.empty((months, 2))
+    for month in range(months):
+        values[month] = state
+        for season in (month + np.arange(substeps) / substeps) / 12:
+            growth = -0.12 + 0.15 * np.cos(2 * np.pi * (season - 0.75))
+            drift = np.array([[growth, 0.02], [-1.0, -0.02]]) @ state
+            state = state + drift / substeps + rng.normal(0, [0.25, 1.5]) / np.sqrt(substeps)
+    T = {
+        "long_name": "east Pacific temperature anomaly",
+        "units": "K",
+        "true_drift": "(-0.12 + 0.15 * cos(2 * pi * (season - 0.75))) * T + 0.02 * h per month",
+        "true_sigma2": "0.0625 per month",
+    }
+    h = {
+        "long_name": "thermocline depth anomaly",
+        "units": "m",
+        "true_drift": "-T - 0.02 * h per month",
+        "true_sigma2": "2.25 per month",
+    }
+    return xr.Dataset(
+        {"T": ("time", values[:, 0], T), "h": ("time", values[:, 1], h)},
+        {"time": pd.date_range("1921-01-01", periods=months, freq="MS")},
+    )
+
+
+def stock() -> xr.DataArray:
+    days = pd.bdate_range("2005-01-03", periods=20 * 252 + 1, name="time")
+    variance, returns = 1.2e-4, np.zeros(len(days))
+    for day, shock in enumerate(np.random.default_rng(5).standard_normal(len(days) - 1), 1):
+        returns[day] = np.sqrt(variance) * shock
+        variance = 2.4e-6 + (0.02 + 0.12 * (shock < 0)) * returns[day] ** 2 + 0.9 * variance
+    return xr.DataArray(100 * np.exp(returns.cumsum()), [days], name="price").assign_attrs(
+        long_name="closing price",
+        true_model="GJR-GARCH(1,1) log returns: omega 2.4e-6, alpha 0.02, gamma 0.12, beta 0.9",
+    )
+
+
 if __name__ == "__main__":
-    for make in (double_well, short_rate, sst_grid):
-        array = make().astype("f4")
-        dataset = array.to_dataset().assign_attrs(
-            Conventions="CF-1.11", source="simulated by datasets/make.py"
-        )
+    for make in (double_well, short_rate, sst_grid, recharge, stock):
+        data = make().astype("f4")
+        dataset = data.to_dataset() if isinstance(data, xr.DataArray) else data
+        dataset.attrs = {"Conventions": "CF-1.11", "source": "simulated by datasets/make.py"}
         encoding = {name: {"_FillValue": None} for name in dataset.coords}
         dataset.to_netcdf(Path(__file__).with_name(f"{make.__name__}.nc"), encoding=encoding)
