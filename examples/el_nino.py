@@ -19,7 +19,7 @@ sst.attrs = {"long_name": "Niño 1+2 temperature", "units": "degC", "cell_method
 
 # The raw temperatures go in: the seasonal cycle is part of the model.
 past = sst.sel(time=slice(None, "1996"))
-results = past.diffusion.fit(covariates="season", time_unit="month")
+results = xdiff.fit(past, covariates="season", time_unit="month")
 seasons = results.linearize()
 forecast = results.forecast(sst, n_steps=9, init=slice("1997", "2009"), rng=0)
 print(results.summary())
