@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from xdiff._arrays import diagonal
-from xdiff._results.fitted import Fitted
 from xdiff._results.model import Model
 from xdiff._types import Array
 
@@ -38,6 +37,8 @@ class LinearParams:
 
     @classmethod
     def of(cls, model: Model, records: Array) -> "LinearParams":
+        from xdiff._results.fitted import Fitted  # It loads numba.
+
         fitted = Fitted.of(model, records)
         equation, centre, scale = fitted.equation, fitted.frame.centre, fitted.frame.scale
         count, d = centre.shape
