@@ -139,5 +139,8 @@ def _draw_modes(model: Model, lines: list[Line], rates: Array, periods: Array, a
     ax.axvline(0, color="0.7", linewidth=0.8, zorder=0)
     ax.axhline(0, color="0.7", linewidth=0.8, zorder=0)
     ax.margins(0.15)
+    # Where nothing turns, the axis reaches the frequency that the slowest decay would let show.
+    top = max(np.nanmax(frequencies), np.abs(rates[0, :, 0]).max() / (2 * np.pi))
+    ax.set_ylim(-0.1 * top, 1.15 * top)
     unit = model.units(0, -1)
     name_axes(ax, with_units("restoring rate", unit), with_units("frequency", unit))
