@@ -57,7 +57,7 @@ def test_ou_is_the_regression_at_a_coarse_step():
     sigma = np.sqrt(residuals.var() * 2 * kappa / (1 - line.slope**2))
     results = xdiff.fit(series(x, 0.25), model="vasicek")
     theta = line.intercept / (1 - line.slope)
-    assert_near(results, {"kappa": kappa, "theta": theta, "sigma": sigma}, 0.4)
+    assert_near(results, {"kappa": kappa, "theta": theta, "sigma": sigma}, 0.1)
     assert results.bse[0] == pytest.approx(line.stderr / line.slope / 0.25, rel=0.15)
     assert results.aic + 2 * results.llf == pytest.approx(6)
 

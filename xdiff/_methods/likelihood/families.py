@@ -93,7 +93,10 @@ def fit_family(
             equation = _equation(
                 take(form, inside), start[inside], Responses.of(part), own, free.layout.nodes
             )
-            misfit[:, at] = _fit(part, own, request, replace(free, equation=equation), sizes)
+            # Two moments say all there is on a few parameters. The balance would count it twice.
+            balance = replace(free.balance, count=0 * free.balance.count)
+            problem = replace(free, equation=equation, balance=balance)
+            misfit[:, at] = _fit(part, own, request, problem, sizes)
             records[at] = part
     for name in ("family_params", "family_cov", "llf"):
         records[name][records["status"] != Status.OK] = np.nan
