@@ -16,11 +16,12 @@ SHARED = {"shared": True}
 
 
 def map_arrays(function: Callable[..., Array], first: Any, *others: Any) -> Any:
-    """Apply a function to the arrays of *batches*: arrays, or dataclasses or lists of batches."""
+    """Apply a function to the arrays of *batches*: arrays, or dataclasses or sequences of them."""
     if isinstance(first, np.ndarray):
         return function(first, *others)
-    if isinstance(first, list):
-        return [map_arrays(function, *each) for each in zip(first, *others, strict=True)]
+    if isinstance(first, list | tuple):
+        mapped = [map_arrays(function, *each) for each in zip(first, *others, strict=True)]
+        return mapped if isinstance(first, list) else tuple(mapped)
     if is_dataclass(first) and not isinstance(first, type):
         own = [f.name for f in fields(first) if f.init and not f.metadata.get("shared")]
         parts = {name: [getattr(batch, name) for batch in (first, *others)] for name in own}
@@ -36,6 +37,11 @@ def take(batch: T, which: Any) -> T:
 def choose(mask: Array, chosen: T, other: T) -> T:
     """The fits of one batch where the mask holds, and of the other elsewhere."""
     return map_arrays(lambda a, b: np.where(mask, a.T, b.T).T, chosen, other)
+
+
+def put(mask: Array, some: T, whole: T) -> T:
+    """The whole batch, with the fits where the mask holds replaced by ``some``."""
+    return choose(mask, take(some, np.cumsum(mask) - 1), whole)
 
 
 def ramp(value: Any, start: Any, end: Any) -> Array:

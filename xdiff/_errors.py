@@ -43,8 +43,8 @@ CAUSES = {
     "paths.where(~np.isclose(paths, {value:g})), or declare it as the file's _FillValue.",
     Status.NO_DATA_IN_INTERVAL: "The interval holds no data, or too few to fit. Widen it, or "
     "leave interval= out to use the range of the data.",
-    Status.REDUNDANT: "One variable repeats another, is a sum of others, or only counts time, so it "
-    "has no dynamics of its own. Leave it out.",
+    Status.REDUNDANT: "One variable repeats another, is a sum of others, or only counts time, so "
+    "it has no dynamics of its own. Leave it out.",
     Status.WRAPS_AROUND: "The values leap from one end of their range to the other, as an angle "
     "does. Give the length of a turn with period=, or unwrap them.",
     Status.OUTSIDE_FAMILY: "The data lie outside the family's domain. 'cir' and 'ckls' allow no "

@@ -1,4 +1,4 @@
-"""Averaging over priors: the posterior of a Gaussian linear model whose terms have uncertain priors.
+"""Averaging over priors: the posterior of a linear model whose terms have uncertain priors.
 
 A *term* owns some coefficients, and has a catalogue of priors on them: nothing, or θ = a Φ ε with
 features Φ, an amplitude a and standard normal ε. With the other terms integrated out, the data say
@@ -160,7 +160,7 @@ def _mix(data: System, terms: Terms, final: bool) -> Posterior:
 
 
 def _weigh(log_ratio: Array, terms: Terms) -> tuple[Array, Array]:
-    """The posterior weight of each (prior, amplitude), and the log evidence over that of nothing."""
+    """The posterior weight of each (prior, amplitude), and the log evidence against nothing."""
     chance = np.concatenate([priors.chance for priors in terms.catalogue], -1)[:, None, None]
     usual = (chance[..., None] * _AMPLITUDE_PRIOR).reshape(*chance.shape[:3], -1)
     usual = np.concatenate([usual, 1 - usual.sum(-1, keepdims=True)], -1).clip(0)

@@ -1,4 +1,4 @@
-"""An axis for each input: nodes that follow the data, and functions that are orthonormal over them."""
+"""An axis for each input: nodes that follow the data, and orthonormal functions on them."""
 
 from dataclasses import dataclass
 

@@ -84,7 +84,9 @@ def describe_states(records: Array, batch: Batch, request: Request, axis: Axis, 
         records["status"][empty] = Status.NO_DATA_IN_INTERVAL
         records["support"][~empty] = support[~empty]
         places = interpolate(records["support"], edges, np.arange(BINS + 1.0))
-        edges = interpolate(np.linspace(*places.T, BINS + 1, axis=1), np.arange(BINS + 1.0), edges)
+        edges = interpolate(
+            np.linspace(places[:, 0], places[:, 1], BINS + 1, axis=1), np.arange(BINS + 1.0), edges
+        )
         edges[:, [0, -1]] = records["support"]
     count, time, moved, squared = np.diff(below(edges))
     time = np.where(count > 0, time * dt, np.nan)
@@ -99,7 +101,7 @@ def describe_states(records: Array, batch: Batch, request: Request, axis: Axis, 
 
 
 class _Running:
-    """The sums (lane, fit, row) of the rows below any state, with each row spread between its neighbours."""
+    """The sums (lane, fit, row) of the rows below any state. Each row is spread a little."""
 
     def __init__(self, x: Array, sums: Array, ends: Array) -> None:
         x = np.where(sums[0] > 0, x.clip(ends[:, :1], ends[:, 1:]), ends[:, 1:])
@@ -118,7 +120,7 @@ def _describe_jumps(records: Array, batch: Batch, axis: Axis, x: Array, nodes: A
     squares, rate = law.squares(rows, batch.pilot), np.zeros(nodes.shape)
     if (some := squares.sum(1) > 0).any():
         count = law.chance * rows.count.sum(1)
-        rate[some] = jump_variance(*take([axis, x, rows.time, squares, count], some))
+        rate[some] = jump_variance(*take((axis, x, rows.time, squares, count), some))
     records["jump_variance"] = interpolate(records["bin_edges"], nodes, rate) * scale**2 / batch.dt
     records["jump_rate"], records["jump_pvalue"] = law.chance / records["dt"], law.pvalue
     size = ratio(squares.sum(1), law.chance * rows.count.sum(1))

@@ -41,7 +41,7 @@ def cumulants(
     ds: Array | None = None,
     db: Array | None = None,
 ) -> Cumulants:
-    """Those of the diffusion with σ² = s and drift b at nodes x (fit, node), after times (fit, time).
+    """Those for σ² = s and the drift b at nodes x (fit, node), after times (fit, time).
 
     ``rate`` is about the fastest relaxation rate of each fit. ``ds`` and ``db`` are the derivatives
     of s and b, as (fit, node, coefficient).

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from xdiff._arrays import choose, map_arrays, take
+from xdiff._arrays import map_arrays, put, take
 from xdiff._methods.likelihood.averaging import (
     Posterior,
     Priors,
@@ -127,8 +127,8 @@ def average_links(problem: PlainProblem, fitted: Posterior) -> tuple[NodePosteri
         far = (weight * np.log(s / before) ** 4).sum(1) / 8 > 1
         if not far.any():
             break
-        again = _average_at(*take([problem, fitted, s, b], far))[0]
-        posterior = choose(far, take(again, np.cumsum(far) - 1), posterior)
+        again = _average_at(*take((problem, fitted, s, b), far))[0]
+        posterior = put(far, again, posterior)
     return posterior, system
 
 

@@ -12,7 +12,7 @@ from xdiff._methods.likelihood.newton import maximise
 from xdiff._methods.likelihood.priors import curve_terms
 from xdiff._types import Array
 
-#: A sum of squared jumps is about as noisy as a Gamma variable whose shape is their number over this.
+#: A sum of squared jumps is like a Gamma variable whose shape is their number over this.
 _JUMPS_PER_SHAPE = 3.5
 _FUNCTIONS = 11
 
@@ -42,7 +42,7 @@ class _Problem:
 
 
 def jump_variance(axis: Axis, x: Array, time: Array, squares: Array, count: Array) -> Array:
-    """At the nodes, from the rows' states, times and squared jumps, and each fit's number of jumps."""
+    """At the nodes, from the rows' states, times and squared jumps, and the number of jumps."""
     (left, along), size = locate(axis.nodes, x), axis.nodes.shape[1]
     time, squares = (
         sum_by(left, each * (1 - along), size) + sum_by(left + 1, each * along, size)

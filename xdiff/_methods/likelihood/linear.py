@@ -25,7 +25,7 @@ def _regress(x: Array, y: Array, share: Array) -> tuple[Array, Array, Array]:
 
 
 def with_memory(rows: Rows) -> tuple[Rows, Array, Array]:
-    """Rows whose every mode has some memory, the matrix A of their linear drift, and its eigenvalues.
+    """Rows whose every mode has some memory, the matrix A of their drift, and its eigenvalues.
 
     The propagator exp(A) of a mode that forgets within a step is zero or negative, and no drift
     gives that. Such a mode gets the least memory that the data could have seen.

@@ -54,7 +54,7 @@ def sandwich(outer: Array, inner: Array) -> Array:
 def euler(
     equation: Equation, theta: list[Array], v: Array, length: Array, decay: Array | None = None
 ) -> Step:
-    """The moments of an infinitesimal step, or if each variable had its one ``decay`` (fit, variable)."""
+    """The moments of an infinitesimal step, or those under one ``decay`` (fit, variable) each."""
     functions, span = equation.functions(v), length[..., None]
     b, s = equation.drift(functions, theta[0]), equation.variances(functions, theta[1])
     lost = 0 * b + np.maximum(0 if decay is None else decay[:, None] * span, 1e-12)

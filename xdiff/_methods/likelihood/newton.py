@@ -67,7 +67,7 @@ def maximise(problem: Problem, start: list[Posterior]) -> tuple[list[Posterior],
             break
         if not going.all():
             active, problem, current, rate, previous = take(
-                [active, problem, current, rate, previous], going
+                (active, problem, current, rate, previous), going
             )
     return result, converged
 
@@ -84,4 +84,4 @@ def finite(systems: list[System]) -> tuple[list[System], Array]:
 
 def _product(left: list[Array], systems: list[System], right: list[Array]) -> Array:
     blocks = zip(left, systems, right, strict=True)
-    return sum((a[..., None, :] @ s.H @ b[..., None]).sum((1, 2, 3)) for a, s, b in blocks)
+    return np.sum([np.einsum("fci,fcij,fcj->f", a, s.H, b) for a, s, b in blocks], 0)

@@ -127,7 +127,7 @@ def _shapes(memory: Array, reach: Array) -> Array:
     means = np.exp(-(((above / (0.004 + 0.04 * (1 - memory[..., None]))) ** 2) / 2).clip(0, 700))
     means *= means > 1e-4
     shapes = np.stack(
-        np.broadcast_arrays(_FINE == 0, slab(_FINE), means, slab(above) * (_FINE < reach)), -2
+        np.broadcast_arrays(_FINE == 0, slab(_FINE), means, slab(above) * (reach > _FINE)), -2
     )
     return shapes / shapes.sum(-1, keepdims=True)
 
@@ -168,7 +168,7 @@ class Evidence:
         prior = np.where(declared[:, None], _DECLARED, _PRIOR)
         for switch, kinds in ((noise, _NOISY), (averaged, _MEANS)):
             prior = prior if switch == "auto" else prior * (kinds == switch)
-        # Noise on means can look like noise on snapshots. It is taken for that unless means are known.
+        # Noise on means can look like noise on snapshots, and counts as that unless they are known.
         reach = np.where((declared | (averaged is True))[:, None], np.inf, 0.0)
         shapes = _shapes(moments.memory, reach) * (prior > 0)[..., None]
         shapes[..., _MEANS, :] *= (even | (reach[:, 0] > 0))[

@@ -188,7 +188,7 @@ def observe(
 
 
 def _hidden_pull(distortion: Distortion, spread: Array, covariance: Array) -> Array:
-    """N Γ⁻¹, where Γ is the ``spread`` of the values: E[state | value] = value − N Γ⁻¹ (value − mean)."""
+    """N Γ⁻¹ in E[state | y] = y − N Γ⁻¹ (y − mean), where Γ is the ``spread`` of the values y."""
     share = np.sqrt(ratio(-distortion.smoothing, diagonal(covariance)).clip(0))
     N = -covariance * share[..., None] * share[..., None, :]
     diagonal(N)[:] += distortion.noise
@@ -200,7 +200,7 @@ def _hidden_pull(distortion: Distortion, spread: Array, covariance: Array) -> Ar
 
 
 def _by_step(rows: Rows, squares: Array, count: Array, distortion: Distortion) -> Array:
-    """The factor of each row's variance for its class of step, where variance is not earned in time.
+    """The factor of each row's variance for its step, where variance is not earned in time.
 
     Prices that move once a trade, or values that are logged when they change, have increments of
     one size whatever their length. The factors keep Σ ΔX² / Σ Δ, and are 1 unless the data insist.

@@ -87,7 +87,7 @@ class Layout:
         return np.take_along_axis(values.reshape(len(values), -1), self.left + ahead, 1)
 
     def fastest(self, b: Array) -> Array:
-        """The rate at which a drift relaxes where it is steep, among the states that the rows have."""
+        """The rate at which a drift relaxes where it is steep, among the rows' states."""
         slopes = np.diff(b) / np.diff(self.nodes)
         return (self.share * slopes**4).sum(1) ** 0.25
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from xdiff._arrays import choose, interpolate, ramp, ratio, take
+from xdiff._arrays import choose, interpolate, put, ramp, ratio, take
 from xdiff._errors import Status
 from xdiff._methods.base import Request
 from xdiff._methods.design import design
@@ -65,7 +65,7 @@ def problem_of(
 
 
 def _balance(batch: Batch, axis: Axis, rate: Array) -> Balance:
-    """It holds for the states themselves, of a process without jumps. Uneven steps do without it."""
+    """It holds for the states themselves, and without jumps. Uneven steps do without it."""
     n, rows = batch.observed.nobs, batch.rows
     weight = balance_weight(np.maximum(rate, 1e-9), n, batch.runs)
     weight *= (1 - batch.excess.noisy - batch.excess.means)[:, 0].clip(0) * (
@@ -98,12 +98,10 @@ def fit_plain(
     # Where no diffusion matches the increments, the step is corrected as in a linear model.
     linear = np.full(len(records), finite_step and not exact)
     if exact and (lost := ~(misfit[:, 0] < np.inf) | is_short(misfit[:, 0], problem.nobs)).any():
-        again = np.cumsum(lost) - 1
-        second = _solve(
-            take(batch, lost), replace(take(problem, lost), exact=False), take(start, lost)
-        )
-        linear = lost & (second[2][again, 0] < misfit[:, 0] / 2)
-        posterior, tests = choose(linear, take(second[:2], again), [posterior, tests])
+        plainer = _solve(*take((batch, replace(problem, exact=False), start), lost))
+        second = put(lost, plainer, (posterior, tests, misfit))
+        linear = lost & (second[2][:, 0] < misfit[:, 0] / 2)
+        posterior, tests = choose(linear, second[:2], (posterior, tests))
         misfit[:, 0] = np.where(linear, np.minimum(misfit[:, 0], NO_MATCH), misfit[:, 0])
     records["status"][~(misfit[:, 0] < np.inf)] = Status.NO_CONVERGENCE
     records["hypothesis_statistic"], records["hypothesis_pvalue"] = np.moveaxis(tests, 1, 0)
@@ -133,19 +131,20 @@ def fit_plain(
 def _by_polynomials(problem: PlainProblem, start: Posterior, coarse: Array) -> Posterior:
     """A start for the fits at coarse steps.
 
-    Many curves then match the rows about equally, and the evidence of a prior is right only near the
-    curve at which the likelihood is linearised. So the simple ones get their chance first.
+    Many curves then match the rows about equally, and the evidence of a prior is right only near
+    the curve at which the likelihood is linearised. So the simple ones get their chance first.
     """
     some = take(problem, coarse)
     assert isinstance(some.equation, Curves)
     simple = replace(some, equation=replace(some.equation, stacks=1))
     (found,), converged = maximise(simple, [take(start, coarse)])
-    place = np.cumsum(coarse) - 1
-    return choose(coarse & converged[place], take(found, place), start)
+    return put(coarse, choose(converged, found, take(start, coarse)), start)
 
 
-def _solve(batch: Batch, problem: PlainProblem, start: Posterior) -> list:
-    """The posterior at the nodes, the tests, and the misfit with its p-value; ∞ if there is no fit."""
+def _solve(
+    batch: Batch, problem: PlainProblem, start: Posterior
+) -> tuple[NodePosterior, Array, Array]:
+    """The posterior, the tests, and the misfit with its p-value, which is ∞ if there is no fit."""
     (fitted,), converged = maximise(problem, [start])
     fitted = choose(converged, fitted, start)
     posterior, system = average_links(problem, fitted)
@@ -159,7 +158,7 @@ def _solve(batch: Batch, problem: PlainProblem, start: Posterior) -> list:
     misfit = np.transpose(working.misfit(batch.rows, posterior.edf.sum(1)))
     converged &= np.isfinite(posterior.covariance).all((1, 2))
     misfit[~converged] = np.inf, 0
-    return [posterior, np.stack(tests, 1), misfit]
+    return posterior, np.stack(tests, 1), misfit
 
 
 def _conserve_variance(posterior: NodePosterior, problem: PlainProblem, working: Working) -> None:
@@ -198,7 +197,7 @@ def finish_curves(
     scale, x = frame.scale[:, :1], frame.centre[:, :1] + frame.scale[:, :1] * nodes
     units = np.repeat(np.c_[scale**2, scale] / batch.dt, count, 1)
     mean, covariance = np.nan_to_num(posterior.mean), np.nan_to_num(posterior.covariance)
-    # Whether fat tails are jumps is in doubt too, where the core is not normal or volatility clusters.
+    # Whether heavy tails are jumps is in doubt too.
     doubt = np.c_[interpolate(x, records["bin_edges"], records["jump_variance"]), 0 * x]
     doubt *= batch.jumps.doubt[:, None]
     covariance = covariance * units[..., None] * units[:, None] + doubt[..., None] * doubt[:, None]
@@ -214,8 +213,8 @@ def finish_curves(
     inside = (x >= records["support"][:, :1]) & (x <= records["support"][:, 1:])
     for name, curve in zip(("sigma2", "drift"), curves, strict=True):
         for K in np.unique(records[f"{name}_K_hat"]):
-            own = records[records[f"{name}_K_hat"] == K] if len(records) > 1 else records
             at = records[f"{name}_K_hat"] == K
+            own = records[at]
             functions = design(
                 request.basis, K, x[at], own["origin"], own["scale"], own["bin_edges"]
             )

@@ -1,4 +1,4 @@
-"""The catalogue of priors on a curve of one input: polynomials, smooth kernels and local features."""
+"""The priors on a curve of one input: polynomials, smooth kernels and local features."""
 
 from functools import cache
 
@@ -54,7 +54,7 @@ def _modes(kernel: str, length: float) -> Array:
         return (1 + 5**0.5 * r + 5 / 3 * r * r) * np.exp(-(5**0.5) * r)
 
     values, vectors = np.linalg.eigh(covariance(nodes))
-    rank = min(np.count_nonzero(values > 1e-7 * values[-2]), int(10 + 2.5 / length))
+    rank = min(int(np.sum(values > 1e-7 * values[-2])), int(10 + 2.5 / length))
     leading = slice(-1, -rank - 1, -1)
     return covariance(np.linspace(0, 1, _POINTS)) @ (vectors[:, leading] / np.sqrt(values[leading]))
 
@@ -64,7 +64,7 @@ def _plain(axis: Axis) -> Array:
 
 
 def curve_terms(axis: Axis, free: int, size: int, first: int) -> Terms:
-    """The term of functions ``free`` to ``size`` of an axis. Function 0 is coefficient ``first``."""
+    """The term of functions ``free`` to ``size`` of an axis. Function 0 is θ[first]."""
     places = (axis.warped, _plain(axis))
     polynomials = [orthonormal(powers(u, axis.mass, 4), axis.mass) for u in places]
     found = [

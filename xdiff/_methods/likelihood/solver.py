@@ -9,7 +9,8 @@ from xdiff._methods.base import Method, Request, Solver
 from xdiff._methods.diagnose import diagnose
 from xdiff._methods.likelihood.batch import Batch
 from xdiff._methods.likelihood.families import fit_family
-from xdiff._methods.likelihood.general_fit import fit_general, substeps_for
+from xdiff._methods.likelihood.general_fit import curve_knots, fit_general
+from xdiff._methods.likelihood.general_start import substeps_for
 from xdiff._methods.likelihood.hypotheses import HYPOTHESES
 from xdiff._methods.likelihood.jumps import find_jumps
 from xdiff._methods.likelihood.noise import Evidence, autocorrelations
@@ -28,7 +29,7 @@ from xdiff._moments.survey import Survey
 from xdiff._types import Array
 
 _LADDER = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64])
-#: The axis of one variable is as rich as a spline of _KNOTS[i] intervals from _FROM[i] increments on.
+#: The axis of one variable is like a spline of _KNOTS[i] intervals from _FROM[i] increments on.
 _FROM = np.array([0, 200, 700, 2500, 8000, 30_000, 90_000])
 _KNOTS = np.array([8, 12, 16, 24, 32, 48, 64])
 #: How far the residuals' lag-one autocorrelation may be off because the pilot is rough: always, at
@@ -36,6 +37,9 @@ _KNOTS = np.array([8, 12, 16, 24, 32, 48, 64])
 _BLUR = (0.002, 0.007, 0.04)
 #: A variance this far below the others is only that of rounding to single precision.
 _ROUNDING = 1e-10
+#: Points that stand for the data in averages over inputs: of one variable, of several, and with
+#: memory, under which σ² varies most.
+_SAMPLES = (192, 512, 1024)
 
 
 def _knots(n: Array | int) -> Array:
@@ -49,17 +53,17 @@ class LikelihoodSolver(Solver):
         self.catalogue = (
             None if inputs.plain else Catalogue.of(inputs, request.size // request.groups)
         )
-        most = int(_knots(request.size)) if inputs.plain else 12 if inputs.period is None else 24
+        most = int(_knots(request.size)) if inputs.plain else curve_knots(inputs.period)
         self.candidates = (
             self._sizes(most) if inputs.variables == 1 else {"sigma2": [1], "drift": [1]}
         )
 
     @property
     def structure(self) -> Structure | None:
-        return self.catalogue and self.catalogue.structure
+        return None if self.catalogue is None else self.catalogue.structure
 
     def _sizes(self, knots: int) -> dict[str, list[int]]:
-        """The sizes of the user's basis that can hold curves as rich as a spline of so many knots."""
+        """The sizes of the user's basis that can hold a spline of so many knots."""
         basis, found = self.request.basis, {}
         for name, own in (
             ("sigma2", knots),
@@ -89,7 +93,7 @@ class LikelihoodSolver(Solver):
         if (structure := self.structure) is not None:
             sizes |= {"input": len(inputs), "node": NODES, "function": len(structure.functions) + 1}
             sizes |= {"mean_function": max(len(mean_owners(inputs)), 1)}
-            sizes |= {"sample": 1024 if inputs.remembers else 512 if inputs.variables > 1 else 192}
+            sizes |= {"sample": _SAMPLES[2 if inputs.remembers else inputs.variables > 1]}
             for block, factors in structure.factors.items():
                 sizes |= {
                     f"{block}_curve": structure.curves(block),
@@ -112,10 +116,8 @@ class LikelihoodSolver(Solver):
         uneven = np.repeat(survey.plans["classes"] > 1, survey.groups)[:, None]
         blur = _BLUR[0] + (_BLUR[1] + _BLUR[2] * uneven) * coarse
         switches = (request.noise, request.averaged)
-        if (
-            request.inputs.remembers and request.inputs.direct
-        ):  # The memory explains autocorrelation.
-            switches = (False, False)
+        if request.inputs.remembers and request.inputs.direct:
+            switches = (False, False)  # The memory explains the autocorrelation.
         return Evidence.of(moments, blur, ~uneven, *switches, np.array(request.declared_means))
 
     def evidence(self, survey: Survey) -> Array:
@@ -140,16 +142,17 @@ class LikelihoodSolver(Solver):
         excess = self._evidence(survey, moments).posterior(evidence - self._of_mixtures(survey))
         misfit, at = np.full((2, len(records)), np.nan), np.flatnonzero(records["status"] == 0)
         if at.size:
-            jumps = find_jumps(rows, pilot, sums, survey.screens, request.jumps)
-            given = take([rows, pilot, moments, excess, jumps, survey.screens["inflation"]], at)
-            observed = observe(*given)
-            plans = np.repeat(survey.plans, survey.groups)[at]
-            extremes = np.repeat(sums.extremes.values.swapaxes(0, 1), survey.groups, 0)[at]
             runs = records["n_paths"] + records["n_gaps"] + (np.inf if survey.groups > 1 else 0)
+            jumps = find_jumps(rows, pilot, sums, survey.screens, request.jumps)
+            plans = np.repeat(survey.plans, survey.groups)[at]
+            extremes = np.repeat(sums.extremes.values.swapaxes(0, 1), survey.groups, 0)
+            rows, pilot, own, jumps = take((rows, pilot, excess, jumps), at)
+            inflation = survey.screens["inflation"][at]
+            observed = observe(rows, pilot, take(moments, at), own, jumps, inflation)
+            ranges = (sums.extents[at], extremes[at])
             batch = Batch(
-                given[0], observed, given[1], given[4], given[3], sums.extents[at],
-                extremes, plans["dt"][:, None], runs[at],
-            )  # fmt: skip
+                rows, observed, pilot, jumps, own, *ranges, plans["dt"][:, None], runs[at]
+            )
             part = records[at]
             part["n_wild"], part["n_stuck"] = sums.counts[at, L.SPIKES], sums.counts[at, L.STUCK]
             part["wall"] = plans["wall"]

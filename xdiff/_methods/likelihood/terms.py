@@ -33,7 +33,8 @@ _FEW, _MANY = 4, 10
 #: The chance that a term is more than nothing. Terms of one kind then learn it from each other.
 _LINE, _CURVE, _COVARIATE, _PAIR, _RARE = 0.6, 0.3, 0.45, 0.3, 0.15
 #: A lone series with memory is often a random walk. Its state then stands in for time, and a pull
-#: seems real at up to three standard errors. This chance of a term in the state has even odds there.
+#: seems real at up to three standard errors. A term in the state with this chance has even odds
+#: there.
 _WANDERING = 0.02
 #: The chance that memory acts together with another input.
 _WITH_MEMORY = 0.02
@@ -49,7 +50,7 @@ Column = tuple[Function, ...]
 class _Kind(NamedTuple):
     """Terms of one size that share a catalogue."""
 
-    terms: list[list[Column]]
+    terms: Sequence[Sequence[Column]]
     spectra: list[Array]
     chance: float
     #: Which are free: "all", a variable's "own" line, or "none".
@@ -134,7 +135,7 @@ class _Builder:
         return _Kind(terms, spectra, chance)
 
     def curved(self, states: list[int]) -> Iterator[_Kind]:
-        """Beyond the lines. Single monomials have their own chance, as many systems are made of few."""
+        """Beyond the lines. Single monomials have their own chance, as many systems have few."""
         count = self.count(0)
         spectra = _spectra(range(2, count + 1))
         if count > 2:
@@ -152,9 +153,9 @@ class _Builder:
         orders = [(1, 1), (2, 1), (1, 2), (2, 2), (3, 1), (1, 3)] if self.few else [(1, 1)]
         if self.d == 2 and self.tier:
             orders += [(3, 2), (2, 3), (4, 1), (1, 4)]
-        terms = [[((i, a, False), (j, b, False)) for a, b in orders] for i, j in pairs]
+        products = [[((i, a, False), (j, b, False)) for a, b in orders] for i, j in pairs]
         spectra = _spectra(np.sum(orders, 1)) + list(np.eye(len(orders))[1:3])
-        yield _Kind(terms, spectra, _PAIR if self.few else _RARE)
+        yield _Kind(products, spectra, _PAIR if self.few else _RARE)
 
     def with_state(self, states: list[int], alike: list[int]) -> _Kind:
         kind, own = self.inputs.kinds[alike[0]], self.inputs.kinds[0]

@@ -1,4 +1,4 @@
-"""Working residuals: what each row would have the curves be, and the checks that follow from them."""
+"""Working residuals: what each row would have the curves be, and checks made from them."""
 
 from dataclasses import dataclass
 
@@ -30,7 +30,7 @@ class Working:
     square: Array
 
     def log_likelihood(self, rows: Rows, jumps: JumpLaw, size: Array) -> Array:
-        """The Gaussian log likelihood in standard coordinates. Jumps have the mean square ``size``."""
+        """The Gaussian one, in standard coordinates. Jumps have the mean square ``size``."""
         aside, chance = jumps.set_aside(rows), np.clip(jumps.chance, 1e-300, 0.5)[:, None]
         d = self.covariance.shape[-1]
         covariance = self.covariance + (aside * size)[..., None, None]
@@ -42,7 +42,7 @@ class Working:
         )
 
     def misfit(self, rows: Rows, edf: Array) -> tuple[Array, Array]:
-        """The loss in log likelihood per increment that bins of the first input show, and its p-value."""
+        """The log likelihood lost per increment in bins of the first input, and its p-value."""
         n = rows.count.sum(1)
         order = np.argsort(rows.inputs[..., 0], axis=1)
         bins = np.empty(order.shape, int)
