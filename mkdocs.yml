@@ -7,14 +7,17 @@ nav:
   - Getting started: index.md
   - Guide:
       - data.md
-      - choosing.md
-      - summary.md
-      - results.md
+      - covariates.md
+      - variables.md
+      - forecasts.md
       - families.md
+      - results.md
+      - summary.md
       - command.md
       - big-data.md
       - examples.md
   - Methods:
+      - choosing.md
       - likelihood.md
       - corrections.md
       - papers.md

@@ -1,3 +1,3 @@
 """The version, alone in a file that the build and the command read without importing xdiff."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
