@@ -99,7 +99,7 @@ def tests_of(
     for k in range(len(inputs.covariates)):
         own, parts = np.equal(inputs.owners, k), []
         for block, order in enumerate(orders):
-            has = order[:, own].any(1)
+            has = np.count_nonzero(order[:, own], axis=1) > 0
             alone = ~order[:, d:][:, ~own[d:]].any(1)
             low = np.all(order[:, own] <= lowest[own], axis=1)
             second = np.all(order[:, own] <= 2 * lowest[own], axis=1) & (own.sum() == 1)
