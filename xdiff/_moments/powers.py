@@ -8,6 +8,7 @@ import numpy as np
 from xdiff._jit import frozen, loop
 from xdiff._moments import layout as L
 from xdiff._moments.increments import Increments
+from xdiff._moments.lanes import add_lanes
 from xdiff._types import Array
 
 
@@ -30,7 +31,7 @@ class PowerCells:
         _add(
             frozen(increments.x[0]), increments.step, increments.runs(),
             np.repeat(frames, increments.groups, 0), frozen(self.edges), self._guesses,
-            sums.reshape(*sums.shape[:2], -1),
+            self.order, sums.reshape(-1),
         )  # fmt: skip
 
 
@@ -42,9 +43,10 @@ def _add(
     frames: Array,
     edges: Array,
     guesses: Array,
+    order: int,
     sums: Array,
 ) -> None:
-    cells, order = edges.size - 1, sums.shape[2] // L.LANES
+    cells = edges.size - 1
     for run in range(runs.shape[0]):
         f = runs[run, 2]
         for i in range(runs[run, 0], runs[run, 1]):
@@ -60,8 +62,7 @@ def _add(
                 both, share = x[i + 2] - x[i], 1 / (step[i] + step[i + 1])
                 of_square, of_move = both * both * share - square, both * share * step[i] - move
             terms = (1.0, step[i], move, move * move, square, square * square, of_square, of_move)
-            before, now = t, 1.0
+            at, before, now = (int(f) * (cells + 1) + cell) * order * L.LANES, t, 1.0
             for k in range(order):
-                for lane in range(L.LANES):
-                    sums[f, cell, k * L.LANES + lane] += now * terms[lane]
+                add_lanes(sums, at + k * L.LANES, now, terms)
                 before, now = now, 2 * t * now - before

@@ -42,25 +42,24 @@ class Rows:
 
 @dataclass(frozen=True)
 class Lanes:
-    """Where the sums of a bin stand: 1, Δ, Δ² and the following Δ; the count of increments for which
-    all four are 1, and which are left out of them; then vΔ, r, the following move and the lower
-    triangle of r rᵀ. Single increments leave out the triangle."""
+    """Where the sums of a bin stand: 1, Δ, Δ², and the following Δ; then vΔ, r, the following
+    move and the lower triangle of r rᵀ. Single increments leave out the triangle."""
 
     inputs: int
     variables: int
 
     @property
     def parts(self) -> tuple[slice, slice, slice, slice]:
-        ends = np.cumsum([5, self.inputs, self.variables, self.variables])
+        ends = np.cumsum([4, self.inputs, self.variables, self.variables])
         return (*(slice(*ends[k : k + 2]) for k in range(3)), slice(ends[3], None))  # type: ignore[return-value]
 
     @property
     def size(self) -> int:
-        return 5 + self.inputs + self.variables * (self.variables + 5) // 2
+        return 4 + self.inputs + self.variables * (self.variables + 5) // 2
 
     def rows(self, sums: Array, step_class: Array, tier: Array) -> Rows:
         """From sums (fit, row, lane). The mean lacks the pilot's part."""
-        count, time, square, next_time = np.moveaxis(sums[..., :4] + sums[..., 4:5], -1, 0)
+        count, time, square, next_time = np.moveaxis(sums[..., :4], -1, 0)
         states, residuals, following, triangle = (sums[..., part] for part in self.parts)
         each, d = ratio(1.0, count)[..., None], self.variables
         residual = residuals * each

@@ -9,6 +9,7 @@ from xdiff._moments import cross_moments
 from xdiff._moments import layout as L
 from xdiff._moments.cells import step_class
 from xdiff._moments.increments import LONGEST_RUN, Increments
+from xdiff._moments.lanes import aligned_zeros
 from xdiff._moments.outliers import Outliers, find_outliers
 from xdiff._moments.pilot import Pilot, Residuals
 from xdiff._moments.powers import PowerCells
@@ -50,7 +51,7 @@ class Sums:
             bins = kinds * int(pilot.cells.widths.prod()) if inputs.binned else 0
             shape = (bins, Lanes(len(inputs), d).size)
         return cls(
-            np.zeros((fits, *shape)),
+            aligned_zeros((fits, *shape)),
             np.zeros((fits, L.COUNTS)),
             np.zeros((fits, d, L.Z_SUMS)),
             np.zeros((fits, L.ZONES, 2 * L.SIZES)),
@@ -74,7 +75,7 @@ class Sums:
             self.counts[:, lane] += np.bincount(increments.fit_at(at), minlength=len(self.counts))
 
     def add(self, increments: Increments, pilot: Pilot, rules: Array) -> Residuals:
-        """Add a block, and return its residuals. Increments that are left out get a step of zero."""
+        """Add a block, and return its residuals. What is left out gets a step of zero."""
         step, inputs = increments.step, pilot.frame.inputs
         found = pilot.residuals(increments)
         self.tally(L.GAPS, increments, (step == 0).nonzero()[0])
@@ -101,7 +102,8 @@ class Sums:
             cells = int(pilot.cells.widths.prod())
             bins = (found.bins + cells * kind).astype(np.uint32) if pilot.uneven else found.bins
             bins[large] = bins[large] + tiers * cells * pilot.by_class.shape[1]
-            add_to_bins(*map(tuple, (found.v, found.moves, found.r)), step, runs, bins, self.bins)
+            v, moves, r = tuple(found.v), tuple(found.moves), tuple(found.r)
+            add_to_bins(v, moves, r, step, runs, bins, self.bins.shape[1], self.bins.reshape(-1))
         elif inputs.crossed:
             cross_moments.add(increments, found, kind, self.bins)
         else:
@@ -135,7 +137,7 @@ class Sums:
     def _add_singles(self, increments: Increments, found: Residuals, tier: Array) -> None:
         at = np.flatnonzero(increments.counted & (increments.step > 0))
         step, after, fit = increments.step[at], increments.step[at + 1], increments.fit[at]
-        lanes = [fit, tier[at], np.ones(len(at)), step, step**2, after, np.zeros(len(at))]
+        lanes = [fit, tier[at], np.ones(len(at)), step, step**2, after]
         lanes += [found.v[:, at] * step, found.r[:, at], found.moves[:, at + 1] * (after > 0)]
         self.singles.append(np.vstack(lanes).T)
 
@@ -149,7 +151,7 @@ class Sums:
         """A row for each bin that is not empty, or for each increment."""
         (fits, classes), inputs = pilot.by_class.shape[:2], pilot.frame.inputs
         if inputs.binned:
-            fit, place = np.nonzero(self.bins[..., 0] + self.bins[..., 4] > 0)
+            fit, place = np.nonzero(self.bins[..., 0] > 0)
             tier, kind = np.divmod(place // pilot.cells.widths.prod(), classes)
             sums = self.bins[fit, place]
         else:

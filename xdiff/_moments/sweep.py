@@ -2,6 +2,7 @@
 
 from xdiff._jit import loop
 from xdiff._moments import layout as L
+from xdiff._moments.lanes import add_lanes
 from xdiff._types import Array
 
 
@@ -23,31 +24,30 @@ def add_to_bins(
     step: Array,
     runs: Array,
     bins: Array,
+    per_fit: int,
     sums: Array,
 ) -> None:
-    """Add to sums (fit, bin, lane), laid out as `Lanes`."""
+    """Add to the flattened sums (fit, bin, lane), whose lanes are laid out as `Lanes`."""
     p, d = len(v), len(r)
     for run in range(runs.shape[0]):
-        f = runs[run, 2]
+        first = per_fit * int(runs[run, 2])
         for i in range(runs[run, 0], runs[run, 1]):
-            b, length, after = bins[i], step[i], step[i + 1]
-            if length == 1.0 and after == 1.0:
-                sums[f, b, 4] += 1.0
-            else:
-                sums[f, b, 0] += 1.0
-                sums[f, b, 1] += length
-                sums[f, b, 2] += length * length
-                sums[f, b, 3] += after
+            at = (first + int(bins[i])) * (4 + p + d * (d + 5) // 2)
+            length, after = step[i], step[i + 1]
+            times = (1.0, length, length * length, after)
+            if p == 1:  # The plain model's eight lanes make one vector.
+                own, following = r[0][i], moves[0][i + 1] if after > 0 else 0.0
+                add_lanes(sums, at, 1.0, (*times, v[0][i] * length, own, following, own * own))
+                continue
+            add_lanes(sums, at, 1.0, times)
             for j in range(p):
-                sums[f, b, 5 + j] += v[j][i] * length
-            lane = 5 + p + 2 * d
+                sums[at + 4 + j] += v[j][i] * length
+            at, lane = at + 4 + p, 2 * d
             for j in range(d):
-                residual = r[j][i]
-                sums[f, b, 5 + p + j] += residual
-                if after > 0:
-                    sums[f, b, 5 + p + d + j] += moves[j][i + 1]
+                sums[at + j] += r[j][i]
+                sums[at + d + j] += moves[j][i + 1] if after > 0 else 0.0
                 for k in range(j + 1):
-                    sums[f, b, lane] += residual * r[k][i]
+                    sums[at + lane] += r[j][i] * r[k][i]
                     lane += 1
 
 
