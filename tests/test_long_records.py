@@ -1,4 +1,4 @@
-"""What the survey's sample of a long record does not show, or shows by luck, counts all the same."""
+"""What the sample of a long record does not show, or shows by luck, counts all the same."""
 
 import numpy as np
 import pytest

@@ -7,6 +7,8 @@ from xdiff._types import Array
 
 #: Points that are taken at a time, so that their functions stay in the fastest cache.
 _STRIP = 256
+#: For more curves than this, it pays to write out the design and multiply matrices.
+_MANY_CURVES = 8
 
 
 def products(functions: Array, factors: Array) -> Array:
@@ -54,6 +56,8 @@ def sums_in_spells(functions: Array, factors: Array, coefficients: Array, spells
 
     Here functions are (function, point). Each line of ``spells`` is a start, a stop and an owner.
     """
+    if len(spells) == 1 and coefficients.shape[2] > _MANY_CURVES:
+        return coefficients[spells[0, 2]].T @ products(functions.T, factors).T
     out, column = np.zeros((coefficients.shape[2], functions.shape[1])), np.empty(_STRIP)
     _by_strips(functions, frozen(factors, np.uint32), frozen(coefficients), spells, column, out)
     return out

@@ -116,8 +116,10 @@ def frame_of(sample: Increments) -> Frame:
 
     sizes = reduced(np.add, sample.step > 0)
     root = np.sqrt(np.where(sample.step > 0, sample.step, 1))
-    typical = [mean(np.abs(sample.difference(x, inputs.period)) / root) for x in sample.x]
-    typical = np.where(np.transpose(typical) > 0, np.transpose(typical), 1.0)
+    typical = np.transpose(
+        [mean(np.abs(sample.difference(x, inputs.period)) / root) for x in sample.x]
+    )
+    typical = np.where(typical > 0, typical, 1.0)
     raw = [*sample.x, *sample.covariates(typical)]
     sizes = reduced(np.add, sample.step > 0)  # Absent drivers have left gaps.
 

@@ -53,8 +53,12 @@ class Increments:
         counts = np.full((series, paths), length)
         if not (timed and np.isfinite(block.ranges[:d]).all() and not self.plans["status"].any()):
             self.present = np.logical_and.reduce([np.isfinite(v) for v in block.values[:d]])
-            self.present &= ~np.isnan(block.times) & (self.plans["status"] == 0)[:, None, None]
-            counts = self.present.sum(-1)
+            self.present[self.plans["status"] != 0] = False
+            if not timed:
+                self.present &= ~np.isnan(block.times)
+            self._places = self.present.ravel().nonzero()[0]
+            ends = self._places.searchsorted(length * np.arange(series * paths + 1))
+            counts = np.diff(ends).reshape(series, paths)
         #: Path k holds the observations from first[k] to first[k + 1].
         self.first = np.concatenate([[0], counts.cumsum()])
         self.per_series, self.size = counts.sum(1), int(self.first[-1])
@@ -62,13 +66,21 @@ class Increments:
         self.x = tuple(self.pack(values) for values in block.values[:d])
         #: In usual steps; 0 for a gap, and at the end of a path.
         self.step = self._steps()
+        #: Where the step is 0.
+        self.gaps = (self.step == 0).nonzero()[0]
         self._label()
+
+    def leave_out(self, at: Array) -> None:
+        """Make gaps of some increments."""
+        if at.size:
+            self.step[at] = 0
+            self.gaps = (self.step == 0).nonzero()[0]
 
     def pack(self, array: Array) -> Array:
         """The entries of a (series, path, time) array at the observations."""
         if array.shape != self.block.shape:
             array = np.broadcast_to(array, self.block.shape)
-        return array.reshape(-1) if self.present is None else array[self.present]
+        return array.reshape(-1) if self.present is None else array.take(self._places)
 
     def unpack(self, flat: Array) -> Array:
         """The inverse of `pack`, with NaN where there is no observation."""
@@ -95,6 +107,12 @@ class Increments:
                 spans = spans[..., :1]
             lengths = steps_of(spans, *(each[:, None, None] for each in clock))
             step.reshape(self.block.shape)[..., :-1] = lengths
+        elif self.block.ticks is None:  # All spans are one tick, except over absent values.
+            spans = np.diff(self._places)
+            over = (spans > 1).nonzero()[0]
+            series = self.per_series.cumsum().searchsorted(over, "right")
+            step[:] = self.spread(steps_of(np.ones(1), *clock))
+            step[over] = steps_of(spans[over], *(each[series] for each in clock))
         else:
             step[:] = steps_of(np.diff(self.tick, append=0.0), *map(self.spread, clock))
         step[self.last] = 0
@@ -132,12 +150,12 @@ class Increments:
 
     def runs(self) -> Array:
         """The runs, each with a fourth entry: where the next gap or end of a path is."""
-        moving = self.step > 0
-        used = moving & self.counted
+        used, gaps = self.counted.copy(), self.gaps
+        used[gaps] = False
         changes = np.zeros(self.size + 1, bool)
         np.not_equal(used[1:], used[:-1], out=changes[1:-1])
         changes[::LONGEST_RUN] = changes[self.spells[:, 0]] = True
-        borders, gaps = changes.nonzero()[0], (~moving).nonzero()[0]
+        borders = changes.nonzero()[0]
         own = used[borders[:-1]]
         start, stop = borders[:-1][own], borders[1:][own]
         return _table(start, stop, self.fit_at(start), gaps[gaps.searchsorted(start)])
@@ -158,11 +176,13 @@ class Increments:
         """The values, ticks and labels near the ends of paths, as (array, series, path, time)."""
         block, width = self.block, min(self._reach + _HALO + 1, self.block.shape[-1])
         kept, at = self._near(width, min(width, block.shape[-1] - width))
-        place = at if self.present is None else np.flatnonzero(self.present)[at]
+        place = at if self.present is None else self._places[at]
         where = np.unravel_index(place, block.shape)
 
         def pick(array: Array) -> Array:
-            return array[tuple(at * (n > 1) for at, n in zip(where, array.shape, strict=True))]
+            if array.shape != block.shape:
+                array = np.broadcast_to(array, block.shape)
+            return array[where]
 
         ticks = block.first_tick + where[-1] if block.ticks is None else pick(block.ticks)
         labels = 0 if block.labels is None else pick(block.labels)
@@ -176,7 +196,7 @@ class Increments:
         """The change of values (..., observation), the short way round if they have a period."""
         change = np.empty(values.shape)
         np.subtract(values[..., 1:], values[..., :-1], out=change[..., :-1])
-        change[..., np.flatnonzero(self.step == 0)] = 0
+        change[..., self.gaps] = 0
         return change if period is None else change - period * np.rint(change / period)
 
     def memory(self, typical: Array) -> Array:
@@ -191,7 +211,8 @@ class Increments:
     def covariates(self, typical: Array) -> list[Array]:
         """The numbers of each input after the state. A driver that is absent leaves a gap."""
         clocks, drivers = iter(self.inputs.clocks), iter(self.block.values[len(self.x) :])
-        numbers, unknown = [], []
+        numbers: list[Array] = []
+        unknown = []
         for kind in self.inputs.covariates:
             if kind == "memory":
                 for means in self.memory(typical):
@@ -205,7 +226,7 @@ class Increments:
                 known = times if self.present is None else np.nan_to_num(times)
                 numbers.append(self.pack(next(clocks)(known)))
         for mask in unknown:
-            self.step[mask] = 0
+            self.leave_out(mask.nonzero()[0])
         return numbers
 
 

@@ -38,7 +38,9 @@ def _add_vector(typing: Any, sums: Any, first: Any, weight: Any, terms: Any) -> 
         weights = vector = ir.Constant(kind, None)
         for k in range(len(terms)):
             weights = builder.insert_element(weights, factor, ir.IntType(32)(k))
-            vector = builder.insert_element(vector, builder.extract_value(values, k), ir.IntType(32)(k))
+            vector = builder.insert_element(
+                vector, builder.extract_value(values, k), ir.IntType(32)(k)
+            )
         data = context.make_array(sums)(context, builder, array).data
         place = builder.bitcast(builder.gep(data, [index]), kind.as_pointer())
         added = builder.fadd(builder.load(place, align=8), builder.fmul(weights, vector))

@@ -42,7 +42,8 @@ class LocalPilot(Pilot):
         return self.cells.bins(v.reshape(1, -1), spells).reshape(v.shape[:2]).astype(np.intp)
 
     def rates(self, v: Array) -> tuple[Array, Array]:
-        own = self.table[np.arange(len(v))[:, None], self._cells_of(v), :, None]
+        first = self.table.shape[1] * np.arange(len(v))[:, None]
+        own = self.table.reshape(-1, 4, 1).take(first + self._cells_of(v), 0)
         return own[:, :, _INTERCEPT] + own[:, :, _SLOPE] * v, own[:, :, _PRECISION] ** -2
 
     def zones(self, fit: Array, v: Array) -> Array:
@@ -108,7 +109,7 @@ class LocalPilot(Pilot):
 
 
 class _Window:
-    """For each cell, the cells around it that hold ``size`` increments. The outer two count in part."""
+    """For each cell, those around it that hold ``size`` increments. The outer two in part."""
 
     def __init__(self, count: Array, size: Array) -> None:
         running = np.cumsum(np.insert(count, 0, 0, 1), 1)
@@ -116,15 +117,15 @@ class _Window:
         start = np.clip(running[:, :-1] + (count - size) / 2, 0, np.maximum(total - size, 0))
         ends = np.concatenate([start, np.minimum(start + size, total)], 1)
         place = interpolate(ends, running, np.arange(running.shape[1], dtype=float))
-        self._cell = np.minimum(place.astype(int), count.shape[1] - 1)[None]
-        self._rest = 1 - (place - self._cell)
+        cell = np.minimum(place.astype(int), count.shape[1] - 1)
+        self._cell = cell + count.shape[1] * np.arange(len(count))[:, None]  # Through all fits.
+        self._rest = 1 - (place - cell)
 
     def sums(self, values: Array) -> Array:
         """Of values (lane, fit, cell)."""
-        upto = np.take_along_axis(np.cumsum(values, -1), self._cell, -1)
-        upto -= self._rest * np.take_along_axis(values, self._cell, -1)
-        start, stop = np.split(upto, 2, axis=-1)
-        return stop - start
+        upto = values.cumsum(-1).reshape(len(values), -1).take(self._cell, 1)
+        upto -= self._rest * values.reshape(len(values), -1).take(self._cell, 1)
+        return upto[..., values.shape[-1] :] - upto[..., : values.shape[-1]]
 
 
 def _variance_trend(count: Array, square: Array) -> Array:

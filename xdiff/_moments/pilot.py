@@ -76,7 +76,9 @@ class Pilot(ABC):
         return mean * exposure, variance * spread
 
     def _exposures(self, rows: Rows) -> tuple[Array, Array]:
-        factors = self.by_class[np.arange(len(rows.count))[:, None], rows.step_class]
+        factors = self.by_class
+        if self.uneven:
+            factors = factors[np.arange(len(rows.count))[:, None], rows.step_class]
         step = rows.step[..., None]
         return step * factors[..., 0], np.maximum(step, SHORTEST) * factors[..., 1]
 

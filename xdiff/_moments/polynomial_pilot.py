@@ -40,8 +40,10 @@ def _functions(v: Array, inputs: Inputs) -> Array:
 
 @cache
 def _columns(kinds: tuple[str, ...], linear: bool, direct: bool) -> tuple[Array, Array, Array]:
-    """The factors of each column, the most useful first; and which serve the mean, and the variance."""
-    first, lines, held, states, waves = 1, [], [], [], []
+    """The factors of each column, the most useful first; then the increments from which the mean,
+    and the variance, use it."""
+    first, lines, held, states = 1, [], [], []
+    waves: list[int] = []
     for kind in kinds:
         periodic = kind in ("cycle", "angle")
         own = [first, first + 1] if periodic else [first + 1]
@@ -68,8 +70,8 @@ def _columns(kinds: tuple[str, ...], linear: bool, direct: bool) -> tuple[Array,
     columns = list(dict.fromkeys(mean + variance))
     factors = np.array([(*column, 0, 0, 0)[:3] for column in columns])
     need = np.full((2, len(columns)), np.inf)
-    for row, own, free in zip(need, (mean, variance), (len(lines), 0), strict=True):
-        row[[columns.index(c) for c in own]] = _PER_COLUMN * (np.arange(len(own)) - free)
+    for row, used, free in zip(need, (mean, variance), (len(lines), 0), strict=True):
+        row[[columns.index(c) for c in used]] = _PER_COLUMN * (np.arange(len(used)) - free)
     return factors, need[0], need[1]
 
 
@@ -98,7 +100,7 @@ class PolynomialPilot(Pilot):
     def _residuals(self, increments: Increments, exposure: Array) -> Residuals:
         inputs, spells = self.frame.inputs, increments.spells
         v, moves = take(self.frame, slice(None, None, increments.groups)).of(increments)
-        for j in np.flatnonzero(inputs.periodic):
+        for j in np.flatnonzero(inputs.periodic).tolist():
             owner = increments.fit if len(self.slope) > 1 else np.zeros(1, int)
             v[j] = self.cells.wrapped(v[j], owner, j)
         factors = _columns(inputs.kinds, inputs.linear, inputs.direct)[0]

@@ -49,10 +49,11 @@ def _add(
     cells = edges.size - 1
     for run in range(runs.shape[0]):
         f = runs[run, 2]
+        start, width = frames[f, 0], frames[f, 1]
         for i in range(runs[run, 0], runs[run, 1]):
-            place, cell, t = (x[i] - frames[f, 0]) / frames[f, 1], cells, 0.0
+            place, cell, t = (x[i] - start) / width, cells, 0.0
             if 0.0 <= place <= 1.0:
-                cell = int(guesses[int(place * (guesses.size - 1))])
+                cell = int(guesses[np.uint32(place * (guesses.size - 1))])
                 while cell < cells - 1 and place >= edges[cell + 1]:
                     cell += 1
                 t = 2 * (place - edges[cell]) / (edges[cell + 1] - edges[cell]) - 1

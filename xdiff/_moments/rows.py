@@ -77,9 +77,11 @@ class Lanes:
 
 def padded(fit: Array, fits: int, *arrays: Array) -> list[Array]:
     """Arrays over items that are sorted by their fit, as (fit, item, ...), padded with zeros."""
+    if fits == 1 and len(fit):
+        return [each[None] for each in arrays]
     counts = np.bincount(fit, minlength=fits)
-    place = np.arange(len(fit)) - (np.cumsum(counts) - counts)[fit]
-    out = [np.zeros((fits, max(counts.max(), 1), *each.shape[1:]), each.dtype) for each in arrays]
+    held = np.arange(max(counts.max(), 1)) < counts[:, None]
+    out = [np.zeros((*held.shape, *each.shape[1:]), each.dtype) for each in arrays]
     for target, array in zip(out, arrays, strict=True):
-        target[fit, place] = array
+        target[held] = array
     return out

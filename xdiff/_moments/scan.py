@@ -9,7 +9,6 @@ from xdiff._moments import layout as L
 from xdiff._moments.blocks import Block, Context, slabs
 from xdiff._moments.increments import Increments, joined
 from xdiff._moments.powers import PowerCells
-from xdiff._moments.sentinels import Extremes
 from xdiff._moments.sums import Sums
 from xdiff._moments.survey import Survey
 from xdiff._threads import checkpoint
@@ -33,14 +32,14 @@ class _Scanner:
         increments = Increments(block, survey.plans, survey.inputs, survey.groups, starts, ends)
         if fresh:
             self.of_series[:, L.VALUES] += increments.per_series
-            sums.extremes = sums.extremes | Extremes.of(block, survey.ranges)
+            sums.extremes = sums.extremes.including(block, survey.ranges)
         if starts and ends:
             lengths = np.diff(increments.first).reshape(block.shape[:2])
             self.of_series[:, L.PATHS] += (lengths > 1).sum(1)
         if self.powers is None:
             sums.add(increments, survey.pilot, survey.rules)
         else:
-            sums.tally(L.GAPS, increments, np.flatnonzero(increments.step == 0))
+            sums.tally(L.GAPS, increments, increments.gaps)
             self.powers.add(increments, sums.bins)
         return np.empty(0) if starts and ends else increments.edges()
 

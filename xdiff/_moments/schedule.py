@@ -228,7 +228,8 @@ def _survey(runner: Threads | Graph, job: _Job, context: Context, tile: Box) -> 
 
 
 def _pick(positions: tuple[Array, ...], chunks: Sequence[Array]) -> list[Array]:
-    return [chunk[..., *positions] for chunk in chunks]
+    index: Any = (..., *positions)
+    return [chunk[index] for chunk in chunks]
 
 
 def _look(

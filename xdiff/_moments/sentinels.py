@@ -29,20 +29,22 @@ class Extremes:
         shape = (variables, series, 2)
         return cls(np.full(shape, -np.inf) * _OUTWARD, np.zeros(shape))
 
-    @classmethod
-    def of(cls, block: Block, usual: Array) -> "Extremes":
-        """Those of a block, given the usual range of the values, of the same shape."""
+    def including(self, block: Block, usual: Array) -> "Extremes":
+        """With those of a block, given the usual range of the values, of the same shape."""
         values, counts = block.ranges[: len(usual)].copy(), np.zeros(usual.shape)
         for k in np.flatnonzero(np.isnan(values).any((1, 2))):
             values[k, :, 0] = np.fmin.reduce(block.values[k], (1, 2), initial=np.inf)
             values[k, :, 1] = np.fmax.reduce(block.values[k], (1, 2), initial=-np.inf)
+        if (_OUTWARD * values < _OUTWARD * self.values).all():
+            return self
         for k, series, end in np.argwhere(_distance(values, usual) > _FAR):
             counts[k, series, end] = np.sum(block.values[k][series] == values[k, series, end])
-        return cls(values, counts)
+        return self | Extremes(values, counts)
 
     def __or__(self, other: "Extremes") -> "Extremes":
         values = _OUTWARD * np.maximum(_OUTWARD * self.values, _OUTWARD * other.values)
-        return Extremes(values, sum(e.counts * (e.values == values) for e in (self, other)))
+        ours, theirs = (each.counts * (each.values == values) for each in (self, other))
+        return Extremes(values, ours + theirs)
 
     def sentinels(self, usual: Array) -> Array:
         """For each series, an extreme that is a sentinel, or NaN."""

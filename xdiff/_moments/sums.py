@@ -75,17 +75,18 @@ class Sums:
             self.counts[:, lane] += np.bincount(increments.fit_at(at), minlength=len(self.counts))
 
     def add(self, increments: Increments, pilot: Pilot, rules: Array) -> Residuals:
-        """Add a block, and return its residuals. What is left out gets a step of zero."""
+        """Add a block, and return its residuals. Spikes and stuck values become gaps."""
         step, inputs = increments.step, pilot.frame.inputs
         found = pilot.residuals(increments)
-        self.tally(L.GAPS, increments, (step == 0).nonzero()[0])
+        self.tally(L.GAPS, increments, increments.gaps)
         if not np.isnan(wall := increments.plans["wall"]).all():
             stuck = np.flatnonzero((increments.x[0] == increments.spread(wall)) & (step > 0))
             self.tally(L.STUCK, increments, stuck)
-            step[stuck] = found.r[0, stuck] = 0
+            increments.leave_out(stuck)
+            found.r[0, stuck] = 0
         outliers = find_outliers(increments, found, rules)
         self.tally(L.SPIKES, increments, outliers.spikes)
-        step[outliers.spikes] = 0
+        increments.leave_out(outliers.spikes)
 
         runs, cuts = increments.runs(), frozen(rules[..., 0])
         room = np.empty(LONGEST_RUN + L.LAGS)
@@ -115,10 +116,13 @@ class Sums:
     def _widen(self, v: Array, runs: Array, variables: int) -> None:
         """Take in the inputs where the increments of some runs start, and the states they reach."""
         for end, extreme in enumerate((np.minimum, np.maximum) if len(runs) else ()):
+            known = self.extents[..., end]
+            if (extreme(known, extreme.reduce(v, 1)) == known).all():  # As in most blocks.
+                continue
             own = extreme.reduceat(v, runs[:, :2].ravel(), axis=1)[:, ::2]
             extreme(own[:variables], v[:variables, runs[:, 1]], out=own[:variables])
             for j, values in enumerate(own):
-                extreme.at(self.extents[:, j, end], runs[:, 2], values)
+                extreme.at(known[:, j], runs[:, 2], values)
 
     def _add_large(
         self, increments: Increments, pilot: Pilot, found: Residuals, large: Outliers, cuts: Array

@@ -1,5 +1,6 @@
 """The survey: from a bounded sample, each series' clock, coordinates, cells, pilot and screens."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -31,6 +32,8 @@ from xdiff._types import Array
 _MANY, _SHARE, _OFF = 100, 1e-4, 4.0
 #: A step that forgets more than this blurs the pilot at the state where it lands.
 _COARSE = 0.05
+#: The screens read at most this many values of a series, in stretches of this length.
+_MOST_SCREENED, _STRETCH = 1 << 18, 1024
 #: Periods within this share of each other are one cycle, as holidays and months make steps uneven.
 _SAME_CYCLE = 0.1
 
@@ -103,7 +106,7 @@ def _beyond_cells(pilot: Pilot, rows: Rows) -> Array:
     count = pilot.cells.warps[..., 4:]
     ends = pilot.cells.states(np.concatenate([0 * count - 1, count + 1], -1))[:, None]
     beyond = (rows.inputs < ends[..., 0]) | (rows.inputs > ends[..., 1])
-    return beyond.any(-1) & pilot.frame.inputs.binned
+    return np.any(beyond & pilot.frame.inputs.binned, axis=-1)
 
 
 def _rules(pilot: Pilot, cut: Array | float, trust: Array | float) -> Array:
@@ -135,15 +138,14 @@ def take_survey(sample: Block, inputs: Inputs, whole: bool, groups: int, timing:
         sample = replace(sample, values=tuple(np.where(odd, np.nan, v) for v in sample.values))
         ordered = [np.sort(np.where(present & ~odd, states[0], np.nan).reshape(count, -1))]
         increments = Increments(sample, plans, inputs, groups)
-    step = increments.step.copy()
     pilot = _first_pilot(increments, ordered[0], whole)
     # The first round finds the pilot. The second finds it without the outliers, and screens.
     for cap in (S.CUT, 1.0):
-        increments.step[:] = step
-        sums = Sums.zero(pilot, count)
-        found = sums.add(increments, pilot, _rules(pilot, S.CUT, 0.5))
+        sums, judged = Sums.zero(pilot, count), copy(increments)
+        judged.step = increments.step.copy()
+        found = sums.add(judged, pilot, _rules(pilot, S.CUT, 0.5))
         pilot = pilot.refitted(sums.rows(pilot), under=pilot, cap=cap)
-    screens = _screens(increments, found, _periods(pilot, plans["usual"].repeat(groups), scale))
+    screens = _screens(judged, found, _periods(pilot, plans["usual"].repeat(groups), scale))
     return Survey(
         plans,
         ranges,
@@ -212,12 +214,11 @@ def _first_pilot(sample: Increments, ordered: Array, whole: bool) -> Pilot:
     cells, frame = take(lay_out(standard, inputs, whole, groups), each_fit), take(frame, each_fit)
     variance = np.pi / 2 * (frame.typical / frame.scale[:, :d]) ** 2
     classes = plans["classes"].max(initial=1, where=plans["status"] == 0)
-    common = (
-        frame,
-        cells,
+    by_class, (slope, pull, spent) = (
         np.ones((len(each_fit), classes, d, 2)),
-        *np.zeros((3, *variance.shape)),
+        np.zeros((3, *variance.shape)),
     )
+    common = (frame, cells, by_class, slope, pull, spent)
     if inputs.plain:
         return LocalPilot(*common, LocalPilot.flat(variance, cells.widths[0]))
     return PolynomialPilot(*common, PolynomialPilot.flat(variance, inputs))
@@ -234,12 +235,15 @@ def _periods(pilot: Pilot, usual: Array, scale: Scale) -> Array:
 
 def _screens(sample: Increments, found: Residuals, periods: Array) -> Array:
     at = np.flatnonzero(sample.counted & (sample.step > 0))
-    if sample.groups > 1:
+    if sample.groups == 1:  # Long records of many variables are screened in some stretches.
+        stride = -(-int(sample.per_series.max()) * len(found.r) // _MOST_SCREENED)
+        at = at[at // _STRETCH % stride == 0] if stride > 1 else at
+    else:
         at = at[np.argsort(sample.fit[at], kind="stable")]
     used, where = padded(sample.fit[at], len(periods), np.ones(len(at), bool), at)
 
     def table(values: Array) -> Array:
-        return values[where] * used if at.size else np.zeros(used.shape)
+        return values.take(where) * used if at.size else np.zeros(used.shape)
 
     tick, driven = table(sample.tick), "driver" in sample.inputs.kinds
     screens = [

@@ -54,8 +54,9 @@ def cumulants(
     values = np.empty((*times.shape, 4, x.shape[1]))
     changes = np.empty((*times.shape, 2, *ds.shape[1:]))
     arrays = (_generator(x, s, b), s, b, ds, db, spans, pieces * (spans > 0), order)
-    room = *np.empty((2, x.shape[1], 4 + 2 * ds.shape[2])), np.empty((x.shape[1], 3))
-    _advance(*map(frozen, arrays), *room, values, changes)
+    state, before = np.empty((2, x.shape[1], 4 + 2 * ds.shape[2]))
+    written = [state, before, np.empty((x.shape[1], 3)), values, changes]
+    _advance(*map(frozen, arrays), *written)
     return Cumulants(values, changes)
 
 
