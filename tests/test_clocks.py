@@ -11,7 +11,10 @@ from xdiff._moments.clock import set_clocks
 from xdiff._paths import read_paths
 from xdiff._paths.steps import step_range
 
-CLOCK = [(name, "f8") for name in ("status", "usual", "limit", "flat", "classes", "trading", "dt")]
+CLOCK = [
+    (name, "f8")
+    for name in ("status", "usual", "limit", "flat", "classes", "trading", "dt", "open_share")
+]
 
 
 def series(time, **attrs):
