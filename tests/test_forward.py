@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from pytest import approx
 from samples import labelled, ou
 from scipy import stats
 from scipy.signal import lfilter
@@ -82,7 +81,7 @@ def test_log_densities_are_those_of_the_true_transition():
     found, x = results.loglikeobs(series), series.values
     truth = stats.norm(RHO * x[:-1], STEP_STD).logpdf(x[1:])
     assert np.isnan(found[0])
-    assert found[1:].mean() == approx(truth.mean(), abs=0.002)
+    assert found[1:].mean() == pytest.approx(truth.mean(), abs=0.002)
     assert np.corrcoef(found[1:], truth)[0, 1] > 0.99
 
 
@@ -90,13 +89,13 @@ def test_log_densities_are_those_of_the_true_transition():
 def test_the_filter_predicts_as_the_exact_arma_model_does(kind):
     series = seen_as(kind)
     results, exact = xdiff.fit(series), ARIMA(series.values[:4000], order=(1, 0, 1)).fit()
-    assert results.loglikeobs(series[:4000]).mean() == approx(exact.llf / 4000, abs=0.004)
+    assert results.loglikeobs(series[:4000]).mean() == pytest.approx(exact.llf / 4000, abs=0.004)
     assert abs(lag_one(results.resid(series)[:-1])) < 0.02
     starts = np.arange(100, 3900, 100)
     found = results.forecast(series, 1, init=series.time[starts], n_paths=2000, rng=0)[:, 0]
     deviation = np.sqrt(exact.params[-1])
     assert np.std(found.mean("member") - exact.predict()[starts + 1]) < 0.08 * deviation
-    assert found.std("member").mean() == approx(deviation, rel=0.04)
+    assert found.std("member").mean() == pytest.approx(deviation, rel=0.04)
 
 
 @pytest.mark.parametrize("kind", ["noise", "means"])
@@ -104,10 +103,10 @@ def test_what_is_observed_looks_like_the_data(kind):
     series = seen_as(kind)
     results = xdiff.fit(series)
     again = results.simulate(40, 2000, rng=0, observed=True)
-    assert again.std() == approx(series.values.std(), rel=0.04)
-    assert np.diff(again).std() == approx(np.diff(series).std(), rel=0.02)
-    assert lag_one(np.diff(again)) == approx(lag_one(np.diff(series)), abs=0.02)
-    assert results.simulate(40, 2000, rng=0).var() == approx(0.5, rel=0.12)
+    assert again.std() == pytest.approx(series.values.std(), rel=0.04)
+    assert np.diff(again).std() == pytest.approx(np.diff(series).std(), rel=0.02)
+    assert lag_one(np.diff(again)) == pytest.approx(lag_one(np.diff(series)), abs=0.02)
+    assert results.simulate(40, 2000, rng=0).var() == pytest.approx(0.5, rel=0.12)
 
 
 @pytest.mark.parametrize("law", [stats.skewnorm(-2.5), stats.t(5)])
@@ -115,7 +114,7 @@ def test_shocks_keep_their_skew_and_tails(law):
     shocks = law.rvs(20_000, random_state=0)
     series = labelled(lfilter([1], [1, -0.65], shocks - law.mean()), 1)
     results = xdiff.fit(series)
-    assert results.loglikeobs(series).mean() == approx(law.logpdf(shocks).mean(), abs=0.004)
+    assert results.loglikeobs(series).mean() == pytest.approx(law.logpdf(shocks).mean(), abs=0.004)
     again, chances = results.simulate(20, 10_000, rng=0, observed=True), [0.001, 0.1, 0.9, 0.999]
     np.testing.assert_allclose(np.quantile(again, chances), np.quantile(series, chances), rtol=0.1)
 
@@ -125,19 +124,19 @@ def test_the_density_with_jumps_is_mertons():
     shocks = rng.standard_normal(20_000) + (rng.random(20_000) < 0.01) * rng.normal(0, 8, 20_000)
     series = labelled(lfilter([1], [1, -0.95], shocks), 1)
     truth = np.log(0.99 * stats.norm.pdf(shocks) + 0.01 * stats.norm(0, 65**0.5).pdf(shocks))
-    assert xdiff.fit(series).loglikeobs(series).mean() == approx(truth.mean(), abs=0.003)
+    assert xdiff.fit(series).loglikeobs(series).mean() == pytest.approx(truth.mean(), abs=0.003)
 
 
 def test_the_season_runs_on():
     series, results, truth = seasonal()
-    assert results.loglikeobs(series).mean() == approx(truth.mean(), abs=0.005)
+    assert results.loglikeobs(series).mean() == pytest.approx(truth.mean(), abs=0.005)
     again = results.simulate(400, 365, start="2031-01-01", rng=0)
     assert again.time[-1] == np.datetime64("2032-01-01")
     april, july, october = (again.sel(time=f"2031-{month}-02") for month in ("04", "07", "10"))
-    assert july.mean() == approx(-10, abs=0.5)
-    assert april.std() / october.std() == approx(np.exp(0.8), rel=0.15)
+    assert july.mean() == pytest.approx(-10, abs=0.5)
+    assert april.std() / october.std() == pytest.approx(np.exp(0.8), rel=0.15)
     held = results.simulate(200, 300, at={"season": 0.5}, rng=0)
-    assert held.isel(time=-1).mean() == approx(-10, abs=0.6)
+    assert held.isel(time=-1).mean() == pytest.approx(-10, abs=0.6)
 
 
 def test_a_forecast_is_labelled_and_uses_only_the_past():
@@ -162,26 +161,26 @@ def test_members_differ_in_their_parameters():
 def test_the_memory_runs_on():
     series, results, deviations = clustered()
     truth = stats.norm(0, deviations[1:]).logpdf(np.diff(series)).mean()
-    assert results.loglikeobs(series).mean() == approx(truth, abs=0.01)
+    assert results.loglikeobs(series).mean() == pytest.approx(truth, abs=0.01)
     starts = np.arange(100, 7900, 50)
     spread = results.forecast(series, 1, init=starts, n_paths=500, rng=0).std("member")[:, 0]
     assert np.corrcoef(spread, deviations[starts + 1])[0, 1] > 0.9
     moves = np.diff(results.simulate(20, 3000, rng=0))
-    assert lag_one(np.abs(moves)) == approx(lag_one(np.abs(np.diff(series))), abs=0.08)
+    assert lag_one(np.abs(moves)) == pytest.approx(lag_one(np.abs(np.diff(series))), abs=0.08)
     with pytest.raises(ValueError, match="memory"):
         results.simulate(1, 5, dt=3)
 
 
 def test_several_variables():
     data, results, step, truth = oscillator()
-    assert results.loglikeobs(data[["h", "T"]]).mean() == approx(truth.mean(), abs=0.004)
-    assert results.resid(data).std().to_dataarray().values == approx([1, 1], abs=0.02)
+    assert results.loglikeobs(data[["h", "T"]]).mean() == pytest.approx(truth.mean(), abs=0.004)
+    assert results.resid(data).std().to_dataarray().values == pytest.approx([1, 1], abs=0.02)
     first = results.simulate(20_000, 1, x0={"T": 3, "h": -200}, rng=0).isel(time=1)
-    assert [first["T"].mean(), first.h.mean() / 100] == approx(step @ [3, -2], abs=0.06)
-    assert xr.corr(first["T"], first.h) == approx(0.6, abs=0.03)
+    assert [first["T"].mean(), first.h.mean() / 100] == pytest.approx(step @ [3, -2], abs=0.06)
+    assert xr.corr(first["T"], first.h) == pytest.approx(0.6, abs=0.03)
     mean = results.forecast(data, 4, n_paths=4000, rng=0).isel(init=0, lead=-1).mean()
     expected = np.linalg.matrix_power(step, 4) @ [data["T"][-1], data.h[-1] / 100]
-    assert [mean["T"], mean.h / 100] == approx(expected, abs=0.2)
+    assert [mean["T"], mean.h / 100] == pytest.approx(expected, abs=0.2)
     with pytest.raises(ValueError, match="variables"):
         results.resid(data["T"])
 
@@ -192,11 +191,13 @@ def test_a_driver_needs_its_future():
     series = labelled(lfilter([1], [1, -0.9], np.roll(wind, 1) + rng.standard_normal(4000)), 1)
     series = series.assign_coords(wind=("time", wind))
     results = xdiff.fit(series, covariates="wind")
-    assert results.resid(series).std() == approx(1, abs=0.03)
-    assert results.simulate(200, 80, at={"wind": 0.5}, rng=0)[:, -1].mean() == approx(5, abs=0.7)
+    assert results.resid(series).std() == pytest.approx(1, abs=0.03)
+    assert results.simulate(200, 80, at={"wind": 0.5}, rng=0)[:, -1].mean() == pytest.approx(
+        5, abs=0.7
+    )
     found = results.forecast(series, 3, init=[100], at={"wind": series.wind}, rng=0).mean("member")
     expected = lfilter([1], [1, -0.9], [float(series[100]), *wind[100:103]])[1:]
-    assert found[0].values == approx(expected, abs=0.3)
+    assert found[0].values == pytest.approx(expected, abs=0.3)
     for ask in (lambda: results.forecast(series, 3), lambda: results.simulate(1, 3)):
         with pytest.raises(ValueError, match="at="):
             ask()
@@ -208,10 +209,12 @@ def test_an_angle_stays_on_its_circle():
     moves = 5 + 20 * np.random.default_rng(0).standard_normal(4000)
     series = labelled(moves.cumsum() % 360, 1)
     results = xdiff.fit(series, period=360)
-    assert results.loglikeobs(series).mean() == approx(-stats.norm(0, 20).entropy(), abs=0.03)
+    assert results.loglikeobs(series).mean() == pytest.approx(
+        -stats.norm(0, 20).entropy(), abs=0.03
+    )
     again = results.simulate(20, 500, rng=0)
     assert 0 <= again.min() < again.max() < 360
-    assert ((np.diff(again) + 180) % 360 - 180).mean() == approx(5, abs=1)
+    assert ((np.diff(again) + 180) % 360 - 180).mean() == pytest.approx(5, abs=1)
 
 
 def test_groups_take_turns_in_a_forecast():
@@ -220,7 +223,7 @@ def test_groups_take_turns_in_a_forecast():
     shocks = scale * np.random.default_rng(0).standard_normal(time.size)
     series = labelled(lfilter([1], [1, -0.7], np.roll(shocks, 1)), time=time)
     found = xdiff.fit(series, by="time.season").forecast(series, 20, init="2000-05-22", rng=0)
-    assert found.std("member")[0, [7, 19]].values == approx([1.4, 4.2], rel=0.15)
+    assert found.std("member")[0, [7, 19]].values == pytest.approx([1.4, 4.2], rel=0.15)
 
 
 def test_each_cell_and_path_has_its_own_forecast():
@@ -229,8 +232,8 @@ def test_each_cell_and_path_has_its_own_forecast():
     found = xdiff.fit(grid).forecast(grid, 2, rng=0)
     assert found.dims == ("site", "member", "init", "lead", "member_")
     first = found.isel(init=0, lead=0)
-    assert first.std("member_")[:2, 0].values == approx([STEP_STD, 10 * STEP_STD], rel=0.1)
-    assert first.mean("member_")[0].values == approx(RHO * grid[0, :, -1].values, abs=0.04)
+    assert first.std("member_")[:2, 0].values == pytest.approx([STEP_STD, 10 * STEP_STD], rel=0.1)
+    assert first.mean("member_")[0].values == pytest.approx(RHO * grid[0, :, -1].values, abs=0.04)
     assert first[2].isnull().all()
 
 
@@ -274,7 +277,7 @@ def test_the_return_period_is_that_of_the_sampled_process(deviations):
     u = np.linspace(abs(deviations) - 8, abs(deviations), 4001)
     crossing = stats.norm.pdf(u) * stats.norm(rho * u, np.sqrt(1 - rho**2)).sf(abs(deviations))
     truth, found = 0.4 / np.trapezoid(crossing, u), results.return_period(deviations * 0.5**0.5)
-    assert float(found) == approx(truth, rel=0.3)
+    assert float(found) == pytest.approx(truth, rel=0.3)
     assert truth / 3 < found.lower < found < found.upper < 3 * truth
 
 

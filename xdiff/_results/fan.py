@@ -81,7 +81,8 @@ def _panel(model: Model, ax: Axes, ensemble: xr.DataArray, past: xr.DataArray | 
         raise ValueError(f"A fan chart shows one series. Select one along {many} first.")
     ensemble = ensemble.squeeze(others).transpose(init, lead, member)
     # Fans that overlap would hide each other, so from the last back, those that do are left out.
-    starts, chosen = _drawable(ensemble[init]), []
+    starts = _drawable(ensemble[init])
+    chosen: list[int] = []
     times = _drawable(ensemble[valid].broadcast_like(ensemble[init]).transpose(init, lead))
     times = times.reshape(ensemble.shape[:2])
     for k in np.argsort(starts)[::-1]:

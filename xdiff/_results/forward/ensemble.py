@@ -68,9 +68,9 @@ class Stepper:
         departs = abs(self.length - 1) <= OWN_STEP and bool(process.departure.any())
         # Shocks that are not a diffusion's have no substeps to speak of. Where the moments of a
         # whole step can be tabulated, it is drawn at once, from the law that `loglikeobs` uses.
-        whole = departs and getattr(process.model.method, "finite_step", False)
-        if whole := whole and isinstance(process, PlainProcess):
-            curves = process.whole_steps(curves, self.length)  # type: ignore[attr-defined]
+        whole = False
+        if departs and isinstance(process, PlainProcess) and process.finite_step and curves:
+            whole, curves = True, process.whole_steps(curves, self.length)
         self.coefficients = curves, terms
         self.scheme = _scheme(process, self.length, observed, departs, whole)
 

@@ -140,7 +140,7 @@ def _labels(paths: Paths) -> pd.Index:
     coord = paths.source[paths.roles.stamps].variable
     if coord.ndim > 1:
         raise ValueError(
-            "A forecast needs times that all paths share, and these have their own. Select one path."
+            "A forecast needs times that all paths share, and these have their own. Pick one."
         )
     return as_index(coord)[paths.ordering.take(np.arange(coord.size))]
 
@@ -232,7 +232,7 @@ def _covariates(
 def _fits(
     model: Model, reading: Reading, at: Mapping[Hashable, Any], stamps: Array, places: Array
 ) -> Array:
-    """The fit of each step, (series, path, init, step), or −1. Groups take turns by their labels."""
+    """The fit of each step, (series, path, init, step), or −1. Groups take turns."""
     fits = reading.fits.reshape(-1, reading.fits.shape[-1])
     n_steps, group = stamps.shape[1] - 1, model.about.group_dim
     shape = (len(fits), math.prod(reading.shape[:-1]) // len(fits), len(places), n_steps)

@@ -100,7 +100,8 @@ def filtered(
         ε = residual − Φ δ,    S = Φ² P + variance + noise,    δ′ = −ε noise / S.
     """
     out = np.zeros((4, *residual.shape))
-    _filter(*map(frozen, (residual, propagator, variance, noise, used)), out)
+    arrays = [*map(frozen, (residual, propagator, variance, noise, used)), out]
+    _filter(*arrays)
     return out[0], out[1], out[2], out[3]
 
 

@@ -5,7 +5,7 @@ States are in the fit's standard coordinates (for a plain fit, the user's), and 
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -185,6 +185,7 @@ class PlainProcess(Process):
     def __init__(self, model: Model, record: Array, x: Array, s: Array, b: Array) -> None:
         self.step = float(record["dt"][0])
         super().__init__(model, record)
+        self.finite_step = bool(getattr(model.method, "finite_step", False))
         self.x, self.s, self.b = x, s * self.step, b * self.step
         zero, self.shift = np.zeros((1, 1)), np.zeros(1)
         self.frame = Frame(Inputs(), zero, zero + 1, zero, zero + 1, np.zeros((1, 0, 1)))
@@ -201,7 +202,7 @@ class PlainProcess(Process):
         return np.interp(v, self.x, self.b), np.interp(v, self.x, self.s)[..., None]
 
     def moments(self, v: Array, length: Array) -> Moments:
-        if not getattr(self.model.method, "finite_step", False):
+        if not self.finite_step:
             b, s = self.coefficients(v)
             return Moments(b * length[:, None], s * length[:, None, None], np.ones(s.shape))
         x, states = self.x, v[:, 0]
@@ -281,9 +282,9 @@ class GeneralProcess(Process):
         size, parts = max(_BATCH // (equation.table.shape[-1] + 4 * d * d), 1), []
         for first in range(0, len(v), size):
             own = v[None, first : first + size], length[None, first : first + size]
-            course = self.frame.pace, self.record["frame_directions"], substeps
+            course: list[Any] = [self.frame.pace, self.record["frame_directions"], substeps]
             step = (
-                advance(equation, theta, *own, *course)
+                advance(equation, theta, own[0], own[1], *course)
                 if substeps
                 else euler(equation, theta, *own)
             )
@@ -308,19 +309,30 @@ class GeneralProcess(Process):
         correlation = self.character.correlation + 1e-9 * np.eye(self.variables)
         rotation = np.linalg.solve(np.linalg.cholesky(correlation), symmetric_root(correlation))
         sizes = np.isin(kinds, MEMORY_KINDS[:2])
-        functions = (equation.nodes[0], equation.table[0].T, *equation._spans)
-        curves = (equation.unit[0], equation.level[0], equation.link[0], rotation)
+        first, lasting = map(frozen, equation._spans)
         return None, stepping.Terms(
-            *map(frozen, (*functions, frame.inputs.periodic)),
-            blocks[0], blocks[1], blocks[-1],
-            *map(frozen, (*curves, frame.centre[0], frame.scale[0], frame.typical[0])),
-            kinds.index(MEMORY_KINDS[0]) if frame.inputs.remembers else -1,
-            frozen(np.where(sizes, equation.nodes[0, :, -1] + _HEADROOM, np.inf)),
-        )  # type: ignore[call-arg, arg-type]  # fmt: skip
+            nodes=frozen(equation.nodes[0]),
+            table=frozen(equation.table[0].T),
+            first=first,
+            lasting=lasting,
+            periodic=frozen(frame.inputs.periodic),
+            drift=blocks[0],
+            variance=blocks[1],
+            correlation=blocks[-1],  # One variable never reads it.
+            unit=frozen(equation.unit[0]),
+            level=frozen(equation.level[0]),
+            link=frozen(equation.link[0]),
+            rotation=frozen(rotation),
+            centre=frozen(frame.centre[0]),
+            scale=frozen(frame.scale[0]),
+            typical=frozen(frame.typical[0]),
+            memory=kinds.index(MEMORY_KINDS[0]) if frame.inputs.remembers else -1,
+            ceiling=frozen(np.where(sizes, equation.nodes[0, :, -1] + _HEADROOM, np.inf)),
+        )
 
 
 def symmetric_root(correlation: Array) -> Array:
-    """The root of matrices (..., variable, variable) that does not depend on the variables' order."""
+    """The root of matrices (..., variable, variable) that ignores the variables' order."""
     values, vectors = np.linalg.eigh(correlation)
     return (vectors * np.sqrt(values.clip(1e-12))[..., None, :]) @ vectors.mT
 

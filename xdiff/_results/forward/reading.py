@@ -117,7 +117,7 @@ def boxes(shape: tuple[int, ...], most: int) -> list[Box]:
 def read(
     model: Model, data: Any, by: Any = None, drivers: Mapping[Hashable, Any] | None = None
 ) -> Reading:
-    """Dimensions that the fit lacks are paths. ``drivers`` stand in for those that the data lack."""
+    """Dimensions that the fit lacks are paths. ``drivers`` stand in for absent ones."""
     paths, order = _read_paths(model, data, by)
     found = []
     for name in (each.keyword for each in model.covariates if each.kind == "driver"):
@@ -206,8 +206,8 @@ def _with_market(model: Model, timing: Timing) -> Timing:
 
 
 def _fit_of(model: Model, paths: Paths) -> Array:
-    index = np.where(succeeded(model.flat), np.arange(model.records.size), -1)
-    index, group = model.array(model.variable(index)), model.about.group_dim
+    places = np.where(succeeded(model.flat), np.arange(model.records.size), -1)
+    index, group = model.array(model.variable(places)), model.about.group_dim
     index = index.drop_vars([name for name in index.coords if name not in index.xindexes])
     source = paths.source
     index = index.rename({f"{d}_input": d for d in paths.roles.cells if f"{d}_input" in index.dims})

@@ -71,7 +71,7 @@ def _check(model: Model) -> None:
 
 
 def _levels(model: Model, level: Any) -> tuple[Array, xr.DataArray]:
-    """The levels as (fit's dimensions..., own...), and an array over the dimensions of their own."""
+    """The levels as (fit's dimensions..., own...), and an array over their own dimensions."""
     if not isinstance(level, xr.DataArray):
         values = np.asarray(level)
         if values.ndim > 1 or values.dtype.kind not in "iuf" or not np.isfinite(values).all():

@@ -40,10 +40,8 @@ def simulate(
     check_counts(flat.size * d, n_paths=n_paths, n_steps=n_steps)
     step = typical_dt(model) if dt is None else dt
     step = Timing(Scale(), True, step, model.about.time_unit, None).length(step, "dt")
-    path_dim, time_dim = (
-        name if name not in {*model.coords, *model.dims, *variable_names(model)} else f"simulated_{name}"
-        for name in ("path", "time")
-    )  # fmt: skip
+    taken = {*model.coords, *model.dims, *variable_names(model)}
+    path_dim, time_dim = (f"simulated_{n}" if n in taken else n for n in ("path", "time"))
     cadence, stamps = _stamps(model, start, at, None if dt is None else step, n_steps)
     if cadence is None:
         stamps = step * stamps
