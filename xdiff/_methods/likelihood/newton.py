@@ -56,8 +56,10 @@ def maximise(problem: Problem, start: list[Posterior]) -> tuple[list[Posterior],
             step * (rate[:, None] / np.maximum(excess, 1))[..., None]
             for step, excess in zip(steps, problem.excess(steps), strict=True)
         ]
+        # Terms that explain the same thing take turns at it, unless their priors are damped too.
+        kept = 1 - rate[:, None, None, None]
         current = [
-            replace(new, mean=old.mean + step)
+            replace(new, mean=old.mean + step, sites=new.sites + kept * (old.sites - new.sites))
             for new, old, step in zip(targets, current, previous, strict=True)
         ]
         map_arrays(lambda whole, part, at=active: whole.__setitem__(at, part), result, current)
