@@ -81,7 +81,8 @@ def _solve(
 ) -> tuple[Equation, list[Posterior], Array]:
     """The equation with its links chosen, the posteriors, and whether each fit converged."""
     fitted, converged = maximise(problem, start)
-    if problem.equation.structure.linear:
+    # Volatility that feeds on itself is a power of the last sizes, which only the logarithm gives.
+    if problem.equation.structure.linear or problem.equation.structure.inputs.remembers:
         return problem.equation, fitted, converged
     linked, found = choose_links(problem, fitted)
     changed = converged & linked.equation.link.any(1)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from xdiff._arrays import diagonal
+from xdiff._arrays import diagonal, ramp
 from xdiff._methods.likelihood.averaging import Posterior
 from xdiff._methods.likelihood.axes import axis_of, periodic_axis
 from xdiff._methods.likelihood.batch import Batch
@@ -22,6 +22,8 @@ from xdiff._types import Array
 _DECAY, _LINEAR_DECAY, _TURN, _MOST_SUBSTEPS = 0.25, 0.7, 0.045, 6
 #: The ridge of the start, which keeps nearly collinear columns from trading huge coefficients.
 _RIDGE, _NO_RIDGE = 1e-2, 1e-9
+#: A random walk seems to have under the first count of relaxation times. The second is far more.
+_RELAXATIONS = (25.0, 55.0)
 
 
 def substeps_for(batch: Batch) -> Array:
@@ -54,6 +56,17 @@ def _equation(batch: Batch, catalogue: Catalogue) -> Equation:
     )
 
 
+def _wandering(batch: Batch, equation: Equation) -> Array:
+    """From 0 to 1, whether a lone series with memory has too few relaxation times to show a pull.
+
+    A standardised state that is held has the relaxation rate σ² / 2.
+    """
+    inputs = equation.structure.inputs
+    if not inputs.remembers or inputs.variables > 1 or inputs.period is not None or inputs.linear:
+        return np.zeros(len(equation.level))
+    return 1 - ramp(equation.level[:, 0] / 2 * batch.rows.time.sum(1), *_RELAXATIONS)
+
+
 def problem_of(
     batch: Batch, catalogue: Catalogue, substeps: int
 ) -> tuple[GeneralProblem, list[Posterior]]:
@@ -73,7 +86,7 @@ def problem_of(
     directions = symmetric_root(correlations)[0]
 
     blocks = equation.structure.blocks
-    terms = [catalogue.terms(block, len(share)) for block in blocks]
+    terms = [catalogue.terms(block, _wandering(batch, equation)) for block in blocks]
     problem = GeneralProblem(
         replace(observed, rows=rows), equation, terms, frame.pace, directions, substeps
     )

@@ -32,12 +32,13 @@ _FUNCTIONS = {
 _FEW, _MANY = 4, 10
 #: The chance that a term is more than nothing. Terms of one kind then learn it from each other.
 _LINE, _CURVE, _COVARIATE, _PAIR, _RARE = 0.6, 0.3, 0.45, 0.3, 0.15
-#: A lone series with memory is often a random walk. Its state then stands in for time, and a pull
-#: seems real at up to three standard errors. A term in the state with this chance has even odds
-#: there.
-_WANDERING = 0.02
-#: The chance that memory acts together with another input.
-_WITH_MEMORY = 0.02
+#: A lone series with memory is often a random walk. Its state then stands in for time: a pull seems
+#: real at three standard errors, and any slow change of volatility seems to follow the state. So in
+#: a series that wanders, terms in the state have these chances at most.
+_WANDERING = {"drift": 5e-3, "variance": 1e-4}
+#: The chance that memory acts together with another input, and that the size of the last moves acts
+#: on the variance: nearly always, and then as a power.
+_WITH_MEMORY, _CLUSTERS, _POWERS = 5e-3, 0.9, 12
 #: The amplitude, about 4.5, of a variable's own line among several. It is wide, but keeps nearly
 #: collinear variables from trading huge slopes.
 _OWN_LINE = 14
@@ -85,11 +86,6 @@ class _Builder:
     def __init__(self, inputs: Inputs, size: int, block: str) -> None:
         self.inputs, self.block, self.d = inputs, block, inputs.variables
         self.few, self.tier = self.d <= _FEW, int(np.searchsorted(_SIZES, size, side="right"))
-        self.wanders = inputs.remembers and self.d == 1
-        self.wanders &= inputs.period is None and not inputs.linear
-
-    def of_state(self, chance: float) -> float:
-        return _WANDERING if self.wanders else chance
 
     def count(self, j: int) -> int:
         kind = self.inputs.kinds[j]
@@ -113,8 +109,7 @@ class _Builder:
         elif states:
             lines = [[(self.function(i, 1),)] for i in states]
             free = ("all" if inputs.linear else "own") if drift else "none"
-            free = "none" if self.wanders else free
-            yield _Kind(lines, [np.ones(1)], self.of_state(_LINE if drift else _CURVE), free)
+            yield _Kind(lines, [np.ones(1)], _LINE if drift else _CURVE, free)
             if not inputs.linear:
                 yield from self.curved(states)
         others = [j for j in range(self.d, len(inputs)) if not drift or inputs.moves_mean(j)]
@@ -132,6 +127,8 @@ class _Builder:
         count = self.count(alike[0])
         terms = [[(self.function(j, k + 1),) for k in range(count)] for j in alike]
         spectra = _spectra(_orders(self.inputs.kinds[alike[0]], count))
+        if self.block == "variance" and self.inputs.kinds[alike[0]] in MEMORY_KINDS[:2]:
+            return _Kind(terms, spectra[:1] * _POWERS + spectra[2:4], _CLUSTERS)
         return _Kind(terms, spectra, chance)
 
     def curved(self, states: list[int]) -> Iterator[_Kind]:
@@ -142,7 +139,7 @@ class _Builder:
             odd = np.arange(2, count + 1) % 2
             spectra += [np.eye(count - 1)[1], odd * np.arange(2.0, count + 1) ** -2]
         terms = [[(self.function(i, k),) for k in range(2, count + 1)] for i in states]
-        yield _Kind(terms, spectra, self.of_state(_CURVE if self.few else _RARE))
+        yield _Kind(terms, spectra, _CURVE if self.few else _RARE)
         pairs = list(itertools.combinations(states, 2))
         if (
             not pairs
@@ -216,7 +213,9 @@ class Catalogue:
         )  # fmt: skip
         return cls(structure, kinds)
 
-    def terms(self, block: str, fits: int) -> list[Terms]:
+    def terms(self, block: str, wandering: Array) -> list[Terms]:
+        """``wandering`` says from 0 to 1 whether each fit's state is a random walk's."""
+        fits = len(wandering)
         d, first, found = self.structure.variables, 0, []
         for kind in self.kinds[block]:
             count, size = len(kind.terms), len(kind.terms[0])
@@ -225,13 +224,17 @@ class Catalogue:
             free = np.full((fits, 1, 1), kind.free == "all")
             if kind.free == "own":
                 free = free | np.eye(d, dtype=bool)
-            found.append(Terms(columns, _priors(kind, fits), free))
+            chance = np.full(fits, kind.chance)
+            if wandering.any() and any(function[0] < d for function in kind.terms[0][0]):
+                chance *= min(_WANDERING[block] / kind.chance, 1) ** wandering
+                free = free & (wandering < 0.5)[:, None, None]
+            found.append(Terms(columns, _priors(kind, chance), free))
             if kind.free == "own" and d > 1:
                 found[-1] = replace(found[-1], widest=_OWN_LINE)
         return found
 
 
-def _priors(kind: _Kind, fits: int) -> list[Priors]:
+def _priors(kind: _Kind, chance: Array) -> list[Priors]:
     """Spectra as features, stacked by rank. One that is listed twice has twice the chance."""
     spectra, counts = np.unique(kind.spectra, axis=0, return_counts=True)
     ranks, stacks = np.count_nonzero(spectra, axis=1), []
@@ -242,6 +245,6 @@ def _priors(kind: _Kind, fits: int) -> list[Priors]:
         features = [
             np.diag(s / np.linalg.norm(s))[:, np.argsort(-s, kind="stable")[:rank]] for s in own
         ]
-        chance = kind.chance * counts[ranks == rank][::-1] / counts.sum()
-        stacks.append(Priors(np.repeat([features], fits, 0), np.tile(chance, (fits, 1))))
+        shares = counts[ranks == rank][::-1] / counts.sum()
+        stacks.append(Priors(np.repeat([features], len(chance), 0), np.outer(chance, shares)))
     return stacks

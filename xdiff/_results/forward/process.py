@@ -37,8 +37,9 @@ _LEAST = 1e-3
 _LENGTHS = 16
 #: The moment equations hold about this many numbers at a time.
 _BATCH = 1 << 19
-#: Simulated volatility feeds on itself only up to this many deviations beyond the most seen.
-_HEADROOM = 1.0
+#: The data say little of the level of volatility beyond these quantiles of it. There the process is
+#: nearly a scaled copy: σ² goes as the level to this power, which is under 2 so that it comes back.
+_KNOWN_LEVELS, _ELASTICITY = (0.0, 0.97), 1.9
 
 
 class Moments(NamedTuple):
@@ -262,6 +263,9 @@ class GeneralProcess(Process):
         super().__init__(model, record)
         self.sample = record["sample"][0]
         self.shift = self.fitted.shift[0]
+        #: The input of each variable's level of volatility, and its known range (2, variable).
+        self._levels = np.flatnonzero(np.equal(self.frame.inputs.kinds, "level"))
+        self._known = np.quantile(self.sample, _KNOWN_LEVELS, axis=0)[:, self._levels]
 
     def draw_states(self, rng: np.random.Generator, count: int, inputs: Array) -> Array:
         apart = np.nan_to_num(self.sample - inputs)
@@ -276,6 +280,9 @@ class GeneralProcess(Process):
 
     def moments(self, v: Array, length: Array) -> Moments:
         equation, theta, d = self.fitted.equation, self.fitted.theta, self.variables
+        beyond, v = v[:, self._levels], v.copy()
+        v[:, self._levels] = beyond.clip(*self._known)
+        beyond = (beyond - v[:, self._levels]) * self.frame.scale[0, self._levels]
         # The fit's substeps suit its own steps. Longer ones get more.
         longer = np.clip(np.quantile(length, 0.99) / 1.5, 1, 16)
         substeps = int(np.ceil(self.record["substeps"][0] * longer))
@@ -289,7 +296,10 @@ class GeneralProcess(Process):
                 else euler(equation, theta, *own)
             )
             parts.append((step.mean[0], valid(step.covariance[0]), step.propagator[0]))
-        return Moments(*map(np.concatenate, zip(*parts, strict=True)))
+        mean, covariance, propagator = map(np.concatenate, zip(*parts, strict=True))
+        if beyond.size:
+            covariance *= np.exp(_ELASTICITY / 2 * (beyond[:, None] + beyond[..., None]))
+        return Moments(mean, covariance, propagator)
 
     def compiled(self, rng: np.random.Generator | None, lanes: int) -> tuple[None, stepping.Terms]:
         fitted, frame, equation = self.fitted, self.frame, self.fitted.equation
@@ -308,7 +318,6 @@ class GeneralProcess(Process):
             blocks.append(stepping.Block(factors, frozen(theta)))
         correlation = self.character.correlation + 1e-9 * np.eye(self.variables)
         rotation = np.linalg.solve(np.linalg.cholesky(correlation), symmetric_root(correlation))
-        sizes = np.isin(kinds, MEMORY_KINDS[:2])
         first, lasting = map(frozen, equation._spans)
         return None, stepping.Terms(
             nodes=frozen(equation.nodes[0]),
@@ -327,7 +336,8 @@ class GeneralProcess(Process):
             scale=frozen(frame.scale[0]),
             typical=frozen(frame.typical[0]),
             memory=kinds.index(MEMORY_KINDS[0]) if frame.inputs.remembers else -1,
-            ceiling=frozen(np.where(sizes, equation.nodes[0, :, -1] + _HEADROOM, np.inf)),
+            known=frozen(self._known),
+            elasticity=_ELASTICITY,
         )
 
 

@@ -20,7 +20,7 @@ from xdiff._moments.memory import memory_inputs, remember
 from xdiff._results.forward.law import GRID
 from xdiff._types import Array
 
-MEMORY_SIZE = len(MEMORY_KINDS)
+MEMORY_SIZE, _LEVEL = len(MEMORY_KINDS), MEMORY_KINDS.index("level")
 _FIRST_SCORE, _SCORE_STEP = float(GRID[0]), float(GRID[1] - GRID[0])
 _seen_of_memory = helper(memory_inputs)
 
@@ -59,9 +59,11 @@ class Terms(NamedTuple):
     centre: Array
     scale: Array
     typical: Array
-    #: The first input of the memory, or −1; and the greatest value of each standard input.
+    #: The first input of the memory, or −1. Each level of volatility is held within its known
+    #: range (2, variable), and beyond it scales σ² by a power.
     memory: int
-    ceiling: Array
+    known: Array
+    elasticity: float
 
 
 class Scheme(NamedTuple):
@@ -100,6 +102,7 @@ class Work(NamedTuple):
     values: Array
     eta: Array
     root: Array
+    gain: Array
 
 
 @helper
@@ -237,7 +240,11 @@ def _recall(terms: Terms, memory: Array, work: Work) -> None:
         for k in range(MEMORY_SIZE):
             j, own = terms.memory + MEMORY_SIZE * i + k, work.eta[k]
             for m in range(lanes):
-                own[m] = min((own[m] - terms.centre[j]) / terms.scale[j], terms.ceiling[j])
+                own[m] = (own[m] - terms.centre[j]) / terms.scale[j]
+            for m in range(lanes * (k == _LEVEL)):
+                held = min(max(own[m], terms.known[0, i]), terms.known[1, i])
+                power = terms.elasticity * terms.scale[j] * (own[m] - held)
+                own[m], work.gain[i, m] = held, math.exp(power) if power else 1.0
             _set_input(terms, j, own, lanes, work)
 
 
@@ -319,7 +326,7 @@ def walk(
         count = len(terms.table)
     work = Work(
         np.ones((count, lanes)), np.empty(lanes, np.uint64), np.empty(lanes), np.empty(lanes),
-        np.empty((max(d, MEMORY_SIZE), lanes)), np.empty((d, d, lanes)),
+        np.empty((max(d, MEMORY_SIZE), lanes)), np.empty((d, d, lanes)), np.ones((d, lanes)),
     )  # fmt: skip
     shocks, scratch = np.empty((substeps, d, lanes)), np.empty((6, d, lanes))
     b, s, ahead, later, total = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
@@ -354,7 +361,7 @@ def walk(
                         s[0, m] += rate * gamma[m] ** 2
                 for i in range(d):
                     for m in range(lanes):
-                        shock[i, m] *= math.sqrt(s[i, m] * h)
+                        shock[i, m] *= math.sqrt(s[i, m] * work.gain[i, m] * h)
                 if rate > 0 and not scheme.pooled:
                     _leaps(scheme, rng, gamma, shock[0])
                 for i in range(d):
