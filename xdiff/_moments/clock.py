@@ -53,7 +53,9 @@ def set_clocks(plans: Array, present: Array, ticks: Array, timing: Timing) -> No
     rhythm = _rhythms(present, ticks, timing, plans["status"] == 0)
     usual, regular, coarsest = rhythm["usual"].copy(), rhythm["regular"], rhythm["coarsest"]
     market, year, week = _open_days(rhythm, timing)
-    bars = market & ~_is_intraday(usual, scale)
+    # New data for a market's fit may be weekly or coarser. A span is then partly open time.
+    sparse = market & regular & (usual * scale.tick > 7 * (1 - ABOUT_EQUAL))
+    bars = market & ~sparse & ~_is_intraday(usual, scale)
     changes = coarsest > usual
 
     limit = np.where(regular, GAP * _SLACK * coarsest, np.inf)
@@ -61,7 +63,8 @@ def set_clocks(plans: Array, present: Array, ticks: Array, timing: Timing) -> No
     limit = np.where(market | timing.nightly, np.minimum(limit, closure), limit)
     flat = np.zeros(len(plans))
     if timing.dt is None:
-        dt = np.where(bars, 1 / scale.tick, usual) * timing.tick_length(year, week)
+        open_span = np.where(sparse, usual * year / scale.year, usual)
+        dt = np.where(bars, 1 / scale.tick, open_span) * timing.tick_length(year, week)
     else:
         dt = timing.length(timing.dt, "dt") * rhythm["rows"]
         scattered = 0.0 if timing.even else np.inf

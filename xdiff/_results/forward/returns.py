@@ -87,6 +87,12 @@ def _levels(model: Model, level: Any) -> tuple[Array, xr.DataArray]:
 
 def _confined(model: Model) -> Array:
     """Whether each fit clearly pulls paths back."""
+    if slow := [each.name for each in model.covariates if each.kind == "time"]:
+        from xdiff._results.linearization import linearize
+
+        # A moving mean leaves no test of a random walk, so the band of the last pull decides.
+        pull = linearize(model, None).restoring_rate_lower.isel({slow[0]: -1})
+        return pull.mean(set(pull.dims) - set(model.dims)).values.ravel() > 0
     if model.structure is not None:
         from xdiff._results.hypotheses import test
 
