@@ -136,3 +136,10 @@ def test_units_are_composed_as_text(units):
     results = xdiff.fit(paths)
     assert (results.sigma2.units, results.drift.units) == (f"{units}2 day-1", f"{units} day-1")
     assert "standard_name" not in results.sigma2.attrs
+
+
+def test_rows_without_a_time_are_in_no_season():
+    times = pd.date_range("2000", periods=1500).to_numpy().copy()
+    times[400:430] = np.datetime64("NaT")
+    found = xdiff.fit(labelled(ou((1500,)), time=times), by="time.season")
+    assert found.sigma2.season.values.tolist() == ["DJF", "MAM", "JJA", "SON"]

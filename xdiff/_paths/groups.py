@@ -101,9 +101,12 @@ def _look_up(array: xr.DataArray, name: str) -> tuple[xr.DataArray, Array | None
             lengths = np.diff(starts, append=len(index))
             array = xr.DataArray(lengths, {base: index[starts]})
     try:
-        return array[name], lengths
+        labels = array[name]
     except (KeyError, AttributeError, TypeError):
         raise ValueError(
             f"by={name!r} is neither a coordinate nor a part of a date such as 'time.season'. "
             f"The coordinates are {known}."
         ) from None
+    if part and base in labels.coords and (absent := labels[base].isnull()).any():
+        labels = labels.astype(object if labels.dtype.kind == "U" else labels.dtype).where(~absent)
+    return labels, lengths

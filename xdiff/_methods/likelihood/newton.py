@@ -10,10 +10,11 @@ from xdiff._methods.likelihood.averaging import Posterior, System, Terms, averag
 from xdiff._threads import checkpoint
 from xdiff._types import Array
 
-#: A fit has converged when its step, in standard errors, has a squared length below this. The
-#: final posterior is one more step on.
-_TOLERANCE = 1.0
-_MOST_STEPS = 30
+#: A fit has converged when its step, in standard errors, has a squared length below this for each
+#: curve, or below 1. Terms that compete can trade places without end, to no effect, so from
+#: _PATIENCE steps on the tolerance grows.
+_TOLERANCE = 0.3
+_PATIENCE, _MOST_STEPS = 8, 30
 #: A fit that is still moving by more than this per increment has failed.
 _HOPELESS = 2e-3
 
@@ -44,7 +45,8 @@ def maximise(problem: Problem, start: list[Posterior]) -> tuple[list[Posterior],
     result, converged = map_arrays(np.copy, start), np.zeros(count, bool)
     active, current = np.arange(count), start
     rate, previous = np.ones(count), [0 * block.mean for block in start]
-    for _ in range(_MOST_STEPS):
+    tolerance = max(_TOLERANCE * sum(block.mean.shape[1] for block in start), 1)
+    for done in range(_MOST_STEPS):
         checkpoint()
         systems, sound = finite(problem.linearise([block.mean for block in current]))
         targets = [average(*each) for each in zip(systems, problem.terms, current, strict=True)]
@@ -63,8 +65,8 @@ def maximise(problem: Problem, start: list[Posterior]) -> tuple[list[Posterior],
             for new, old, step in zip(targets, current, previous, strict=True)
         ]
         map_arrays(lambda whole, part, at=active: whole.__setitem__(at, part), result, current)
-        converged[active] = sound & (length < 10 * _TOLERANCE + _HOPELESS * problem.nobs)
-        going = sound & (length > _TOLERANCE)
+        converged[active] = sound & (length < 20 * tolerance + _HOPELESS * problem.nobs)
+        going = sound & (length > tolerance * max(done / _PATIENCE, 1) ** 2)
         if not going.any():
             break
         if not going.all():

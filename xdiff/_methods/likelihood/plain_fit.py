@@ -31,6 +31,8 @@ _COARSE = 0.15
 NO_MATCH = 10.0
 #: Between these numbers of standard errors, a loss of variance goes from chance to a fault.
 _BEYOND_CHANCE = (1.5, 3.5)
+#: Any loss is one where clusters inflate the variance of z² by this much.
+_SPELLS = (2.0, 6.0)
 
 
 def is_memoryless(batch: Batch) -> Array:
@@ -169,10 +171,12 @@ def _conserve_variance(posterior: NodePosterior, problem: PlainProblem, working:
     """
     assert isinstance(problem.equation, Curves)
     count, mass = problem.observed.variance_count[..., 0], problem.equation.axis.mass
-    count = count * ratio(problem.nobs, count.sum(1))[:, None]
+    inflation = ratio(problem.nobs, count.sum(1))
+    count = count * inflation[:, None]
     variance, nodes = working.covariance[..., 0, 0], mass.shape[1]
     lost = (count * (working.square[..., 0, 0] - variance)).sum(1)
-    lost *= ramp(np.abs(lost) / np.sqrt(2 * (count * variance**2).sum(1)), *_BEYOND_CHANCE)
+    surprise = ramp(np.abs(lost) / np.sqrt(2 * (count * variance**2).sum(1)), *_BEYOND_CHANCE)
+    lost *= np.maximum(surprise, ramp(inflation, *_SPELLS))
     s, along = (
         posterior.mean[:, :nodes],
         (posterior.covariance[:, :nodes, :nodes] @ mass[..., None])[..., 0],
