@@ -140,6 +140,8 @@ class Excess:
     variance: Array
     noisy: Array
     means: Array
+    #: How much of the smoothing of means the values have, from 0 to 1.
+    smoothed: Array
     #: The mean and the deviation under a flat prior.
     free_mean: Array
     free_std: Array
@@ -154,6 +156,8 @@ class Evidence:
     likelihood: Array
     shapes: Array
     stretch: Array
+    #: (variable,): whether means are declared or forced.
+    known: Array
 
     @classmethod
     def of(
@@ -169,11 +173,11 @@ class Evidence:
         for switch, kinds in ((noise, _NOISY), (averaged, _MEANS)):
             prior = prior if switch == "auto" else prior * (kinds == switch)
         # Noise on means can look like noise on snapshots, and counts as that unless they are known.
-        reach = np.where((declared | (averaged is True))[:, None], np.inf, 0.0)
-        shapes = _shapes(moments.memory, reach) * (prior > 0)[..., None]
-        shapes[..., _MEANS, :] *= (even | (reach[:, 0] > 0))[
-            ..., None, None
-        ]  # Means have one length.
+        known = declared | (averaged is True)
+        shapes = _shapes(moments.memory, np.where(known, np.inf, 0.0)[:, None])
+        shapes *= (prior > 0)[..., None]
+        # Means have one length.
+        shapes[..., _MEANS, :] *= (even | known)[..., None, None]
         logs = np.where(shapes.any(-2), _log_likelihood(moments, blur), -np.inf)
         likelihood = np.exp((logs - logs.max(-1, keepdims=True)).clip(-600))
         return cls(
@@ -181,6 +185,7 @@ class Evidence:
             likelihood,
             shapes,
             _stretch(moments.memory)[..., 0],
+            known,
         )
 
     def of_mixtures(self) -> Array:
@@ -210,8 +215,13 @@ class Evidence:
         kinds, flat = joint.sum(-1), self.likelihood * self.shapes.any(-2) * _WIDTHS
         mean, variance = _moments(joint.sum(-2), self.stretch)
         free_mean, free_variance = _moments(flat / flat.sum(-1, keepdims=True), self.stretch)
+        noisy, means = kinds @ _NOISY, kinds @ _MEANS
+        # Short of means, and with none known, the values are taken as partly smoothed. Noise of one
+        # size would say more than the data do, and bend a σ² that depends on the state.
+        partly = np.where(self.known, 0, kinds[..., -1])
+        smoothed = means - partly + ~self.known * (joint[..., -1, :] @ _FINE) / _OF_MEANS
         return Excess(
-            mean, variance, kinds @ _NOISY, kinds @ _MEANS, free_mean, np.sqrt(free_variance)
+            mean, variance, noisy - partly, means, smoothed, free_mean, np.sqrt(free_variance)
         )
 
 

@@ -50,9 +50,9 @@ class Distortion:
         rho = persistence(phi, excess.mean).clip(0.03)
         decay, room = -np.log(rho), 1 - phi**2
         # Both as shares of the residuals' variance.
-        smoothing = excess.means * (rho / lag_one_of_means(decay) - 1) * phi / rho / room
+        smoothing = excess.smoothed * (rho / lag_one_of_means(decay) - 1) * phi / rho / room
         noise = ((1 - phi / rho) / room - smoothing) * moments.variance / shown
-        gain = (np.sinh(decay / 2) / (decay / 2)) ** (2 * excess.means)
+        gain = (np.sinh(decay / 2) / (decay / 2)) ** (2 * excess.smoothed)
         signal = phi / rho * (1 - rho**2) / room
         factor = gain * (1 + smoothing * (1 + phi * rho) / signal)
         lag = np.minimum(-np.log(phi) / decay, 5)

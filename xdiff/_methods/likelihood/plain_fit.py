@@ -173,16 +173,24 @@ def _conserve_variance(posterior: NodePosterior, problem: PlainProblem, working:
     count, mass = problem.observed.variance_count[..., 0], problem.equation.axis.mass
     inflation = ratio(problem.nobs, count.sum(1))
     count = count * inflation[:, None]
-    variance, nodes = working.covariance[..., 0, 0], mass.shape[1]
+    variance, nodes, spells = (
+        working.covariance[..., 0, 0],
+        mass.shape[1],
+        ramp(inflation, *_SPELLS),
+    )
+    if spells.any():  # Those do not diffuse from state to state as the chain would have them.
+        linear = working_at(replace(problem, exact=False), *np.split(posterior.mean, 2, 1))
+        variance = variance + spells[:, None] * (linear.covariance[..., 0, 0] - variance)
     lost = (count * (working.square[..., 0, 0] - variance)).sum(1)
     surprise = ramp(np.abs(lost) / np.sqrt(2 * (count * variance**2).sum(1)), *_BEYOND_CHANCE)
-    lost *= np.maximum(surprise, ramp(inflation, *_SPELLS))
-    s, along = (
-        posterior.mean[:, :nodes],
-        (posterior.covariance[:, :nodes, :nodes] @ mass[..., None])[..., 0],
+    lost *= np.maximum(surprise, spells)
+    s = posterior.mean[:, :nodes]
+    along = (posterior.covariance[:, :nodes, :nodes] @ mass[..., None])[..., 0]
+    wanted = (mass * s).sum(1) * (1 + lost / (count * variance).sum(1))
+    s += np.maximum(
+        ratio(wanted - (mass * s).sum(1), (mass * along).sum(1))[:, None] * along, -s / 2
     )
-    change = lost / (count * variance).sum(1) * ratio((mass * s).sum(1), (mass * along).sum(1))
-    s += np.maximum(change[:, None] * along, -s / 2)
+    s *= (wanted / (mass * s).sum(1))[:, None]
 
 
 def finish_curves(
