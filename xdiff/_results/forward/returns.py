@@ -144,7 +144,8 @@ def _resampled(
 ) -> tuple[Array, Array]:
     """The parent and the weight of each new path. All arrays are (ensemble, path, draw)."""
     bottom = (weights * height).sum() / weights.sum()
-    rungs = np.ceil(_RUNGS * (height - bottom) / max(top - bottom, 1e-300)).clip(0, _RUNGS)
+    span = max(top - bottom, 1e-300)
+    rungs = np.ceil(_RUNGS * ((height - bottom).clip(0, span) / span))
     rungs, weights = (each.mT.reshape(-1, _PATHS) for each in (rungs.astype(int), weights))
     mass = np.take_along_axis(sum_by(rungs, weights, _RUNGS + 1), rungs, 1)
     # The bulk holds most of the weight, so it keeps the paths of three rungs.
