@@ -313,3 +313,11 @@ def test_the_fan_chart_shows_the_ensemble():
     assert len(figure.axes) == 2
     median = figure.axes[1].lines[-1].get_ydata()
     np.testing.assert_allclose(median[1:], found.h.median("member")[0])
+
+
+def test_volatility_beyond_the_levels_seen_is_followed():
+    series, results, _ = clustered()
+    wild = 10 * series[:2000]
+    assert results.resid(wild)[300:].std() == pytest.approx(1, abs=0.25)
+    spread = results.forecast(wild, 1, init=wild.time[300::20], n_paths=200, rng=0).std("member")
+    assert spread.mean() == pytest.approx(np.diff(wild).std(), rel=0.3)

@@ -317,7 +317,9 @@ class GeneralProcess(Process):
             factors = frozen(equation.structure.columns[name], np.uint32)
             blocks.append(stepping.Block(factors, frozen(theta)))
         correlation = self.character.correlation + 1e-9 * np.eye(self.variables)
-        rotation = np.linalg.solve(np.linalg.cholesky(correlation), symmetric_root(correlation))
+        rotation = symmetric_root(correlation)
+        if len(blocks[-1].factors) > 1:
+            rotation = np.linalg.solve(np.linalg.cholesky(correlation), rotation)
         first, lasting = map(frozen, equation._spans)
         return None, stepping.Terms(
             nodes=frozen(equation.nodes[0]),

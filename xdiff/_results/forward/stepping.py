@@ -55,6 +55,7 @@ class Terms(NamedTuple):
     level: Array
     link: Array
     #: Turns the shocks, so that with the Cholesky factor they are those of the symmetric root.
+    #: Constant correlations need no factor, and this is that root itself.
     rotation: Array
     centre: Array
     scale: Array
@@ -204,6 +205,11 @@ def _correlate(terms: Terms, shocks: Array, work: Work) -> None:
         for j in range(d):
             for m in range(lanes):
                 turned[i, m] += terms.rotation[i, j] * shocks[j, m]
+    if len(terms.correlation.factors) == 1:
+        for i in range(d):
+            for m in range(lanes):
+                shocks[i, m] = turned[i, m]
+        return
     pair = 0
     for j in range(d):  # Cholesky's factor by columns, with each row kept to length 1.
         for m in range(lanes):
