@@ -10,6 +10,7 @@ import threading
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numba
@@ -54,6 +55,21 @@ def test_the_input_is_not_copied(dtype, order, monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < paths.nbytes / 3
+
+
+@pytest.mark.filterwarnings("ignore::xdiff.ModelWarning")
+@pytest.mark.parametrize(("variables", "model"), [(2, None), (6, "linear")])
+def test_memory_is_flat_in_the_length_of_the_record(variables, model, monkeypatch):
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 1)
+    values, peaks = labelled(ou((variables, 1_200_000))).drop_vars("time").rename(path="part"), []
+    fit = partial(xdiff.fit, variable_dim="part", model=model)
+    fit(values[:, :1000])
+    for length in (300_000, 1_200_000):
+        tracemalloc.start()
+        fit(values[:, :length])
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.3 * peaks[0]
 
 
 @pytest.fixture
@@ -129,7 +145,10 @@ def test_too_many_states_are_refused_before_they_are_listed():
         xdiff.fit(LARGE, x=range(10**10))
 
 
-def test_ctrl_c_stops_a_pass_at_its_next_block(monkeypatch):
+def test_ctrl_c_stops_a_pass_at_its_next_block(monkeypatch, request):
+    # A shell's background jobs ignore the signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, before))
     add, sizes, stopped = Sums.add, [], threading.Event()
 
     def interrupted(self, increments, *arguments):

@@ -26,7 +26,7 @@ def add(increments: Increments, found: Residuals, kind: Array | int, sums: Array
     u[0], u[1], u[2] = 1, step, after
     np.stack([*found.v, *found.r], out=u[3:-d])
     np.multiply(found.moves[:, 1:], ratio(1, after[:-1]), out=u[-d:, :-1])
-    u[:, ~used] = 0
+    u[:, np.flatnonzero(~used)] = 0
 
     key = increments.fit * sums.shape[1] + kind
     if (key[1:] < key[:-1]).any():

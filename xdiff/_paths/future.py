@@ -168,7 +168,11 @@ def _held(paths: Paths, stamps: Array, count: int) -> Array:
     tail = np.atleast_2d(paths.values[..., positions[0] : end])
     series = int(np.prod(tail.shape[:-1]))
     some = np.linspace(0, series - 1, min(series, _SERIES)).astype(int)
-    present = np.isfinite(tail[np.unravel_index(some, tail.shape[:-1])]).any(axis=0)
+    present = np.zeros(len(positions), bool)
+    for own in zip(*np.unravel_index(some, tail.shape[:-1]), strict=True):
+        present |= np.isfinite(tail[own])
+        if present.all():
+            break
     return positions[present] if np.count_nonzero(present) > 1 else positions
 
 
