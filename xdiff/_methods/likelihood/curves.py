@@ -30,6 +30,8 @@ LONGEST_STEP = 2.0
 WIDEST = 60.0
 #: How often the average over the links may be linearised anew. Only a σ² that vanishes needs it.
 _MOST_ROUNDS = 4
+#: Links that differ by less than this χ² are not told apart.
+_ALIKE = 0.005
 
 
 @dataclass(frozen=True)
@@ -119,12 +121,22 @@ def average_links(problem: PlainProblem, fitted: Posterior) -> tuple[NodePosteri
     """
     assert isinstance(problem.equation, Curves)
     s, b = problem.equation.curves(fitted.mean[:, 0])
-    posterior, system = _average_at(problem, fitted, s, b)
     weight = problem.equation.axis.mass * problem.nobs[:, None]
+
+    def bend(ratio: Array) -> Array:
+        """The χ² of what a linearisation leaves out of this change in σ²: half its log squared."""
+        return (weight * np.log(ratio) ** 4).sum(1) / 8
+
+    # Where σ² is all but constant the links agree, and one will do.
+    varies = (
+        bend(s / np.exp((problem.equation.axis.mass * np.log(s)).sum(1, keepdims=True))) > _ALIKE
+    )
+    posterior, system = _average_at(problem, fitted, s, b, LINKS if varies.all() else LINKS[:1])
+    if varies.any() and not varies.all():
+        posterior = put(varies, _average_at(*take((problem, fitted, s, b), varies))[0], posterior)
     for _ in range(_MOST_ROUNDS):
         before, (s, b) = s, np.split(posterior.mean, 2, 1)
-        # Half the square of a change in log σ² is what the linearisation leaves out.
-        far = (weight * np.log(s / before) ** 4).sum(1) / 8 > 1
+        far = varies & (bend(s / before) > 1)
         if not far.any():
             break
         again = _average_at(*take((problem, fitted, s, b), far))[0]
@@ -133,13 +145,13 @@ def average_links(problem: PlainProblem, fitted: Posterior) -> tuple[NodePosteri
 
 
 def _average_at(
-    problem: PlainProblem, fitted: Posterior, s: Array, b: Array
+    problem: PlainProblem, fitted: Posterior, s: Array, b: Array, links: tuple[float, ...] = LINKS
 ) -> tuple[NodePosterior, System]:
     """With f = (σ²ᵏ − 1) / k, a link changes σ² by σ²⁽¹⁻ᵏ⁾ (f − its value at the curve s)."""
     equation = problem.equation
     assert isinstance(equation, Curves)
     axis, split, relative = equation.axis, equation.split, s / equation.level[:, None]
-    tangents = [(s * relative**-power)[..., None] * axis.table for power in LINKS]
+    tangents = [(s * relative**-power)[..., None] * axis.table for power in links]
     # After the links' functions come log s itself, the drift's functions, and b itself.
     of_s = np.concatenate([*tangents, (s * np.log(relative))[..., None]], -1)
     of_b = np.concatenate([equation.drift_table, b[..., None]], -1)
@@ -147,7 +159,7 @@ def _average_at(
     drift = np.arange(of_s.shape[-1], found.score.shape[1] - 1)
 
     systems, constants = [], []
-    for k, power in enumerate(LINKS):
+    for k, power in enumerate(links):
         here = np.zeros(found.score.shape)
         here[:, -1] = 1
         if power:
@@ -165,7 +177,7 @@ def _average_at(
     variance = replace(variance, catalogue=[*variance.catalogue, local_priors(axis, shape)])
     fitted = average(systems[0], others, fitted, final=True)
     parts, evidences = [], []
-    for power, system, constant in zip(LINKS, systems, constants, strict=True):
+    for power, system, constant in zip(links, systems, constants, strict=True):
         posterior = average(system, [variance], fitted, final=True)
         parts.append(_at_nodes(equation, power, relative, posterior, system))
         evidences.append(posterior.log_evidence(system)[:, 0] + constant)

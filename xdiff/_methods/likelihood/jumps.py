@@ -158,8 +158,8 @@ def _extrapolate(histogram: Array, exposure: Array) -> tuple[float, Array, Array
     move /= move.sum(0).max()
     forward, backward = np.ones_like(like), np.ones_like(like)
     for zone in range(1, L.ZONES):
-        forward[zone] = np.einsum("fps,st->fpt", forward[zone - 1] * like[zone - 1], move)
-        backward[-zone - 1] = np.einsum("fps,st->fpt", backward[-zone] * like[-zone], move)
+        forward[zone] = (forward[zone - 1] * like[zone - 1]) @ move
+        backward[-zone - 1] = (backward[-zone] * like[-zone]) @ move
     level = peak.sum(0) + families.log_prior[:, None, None] - np.log(_RATIOS)[:, None]
     joint = forward * like * backward * np.exp(level - level.max())
     joint /= joint.sum((1, 2, 3), keepdims=True)
