@@ -27,6 +27,8 @@ from xdiff._types import Array
 
 #: A decay in a step beyond which the moments are far from linear in the curves.
 _COARSE = 0.15
+#: Between these probabilities, a drift goes from possibly to clearly bent.
+_BENT = (0.9, 0.999)
 #: The misfit that stands for a fit that found no diffusion to match the increments.
 NO_MATCH = 10.0
 #: Between these numbers of standard errors, a loss of variance goes from chance to a fault.
@@ -95,7 +97,12 @@ def fit_plain(
     exact = finite_step and not memoryless.any()
     problem, start = problem_of(batch, knots, exact, finite_step)
     if exact and (coarse := np.maximum(problem.rate, batch.pilot.pull[:, 0]) > _COARSE).any():
-        start = _by_polynomials(problem, start, coarse)
+        # A straight drift needs no balance, which would only bend σ² to fit shocks of other shapes.
+        start = _by_polynomials(_balanced(problem, np.zeros(len(coarse))), start, coarse)
+        bent = coarse * ramp(start.probability[:, 0, -1], *_BENT)
+        problem = _balanced(problem, bent)
+        if (again := problem.balance.count.any(1)).any():
+            start = _by_polynomials(problem, start, again)
     posterior, tests, misfit = _solve(batch, problem, start)
     # Where no diffusion matches the increments, the step is corrected as in a linear model.
     linear = np.full(len(records), finite_step and not exact)
@@ -128,6 +135,11 @@ def fit_plain(
     curves = partial(interpolate, nodes=problem.layout.nodes, values=np.array([s, b]))
     describe_responses(records, batch, working, batch.observed.rows.inputs[..., 0], curves)
     return misfit.T
+
+
+def _balanced(problem: PlainProblem, weight: Array) -> PlainProblem:
+    balance = replace(problem.balance, count=problem.balance.count * weight[:, None])
+    return replace(problem, balance=balance)
 
 
 def _by_polynomials(problem: PlainProblem, start: Posterior, coarse: Array) -> Posterior:
