@@ -285,7 +285,7 @@ def test_the_return_period_under_a_trend_is_that_of_the_last_time():
     series = labelled(ou(20_000, 0.4) + np.linspace(-3, 0, 20_000), 0.4)
     steady = xdiff.fit(labelled(ou(20_000, 0.4), 0.4)).return_period(1.0)
     found = xdiff.fit(series, covariates="time").return_period(1.0)
-    assert float(found) == approx(float(steady), rel=0.25)
+    assert float(found) == pytest.approx(float(steady), rel=0.25)
 
 
 @pytest.mark.parametrize(("frequency", "in_a_year"), [("W-FRI", 52.2), ("BME", 12)])
@@ -295,8 +295,8 @@ def test_a_daily_market_forecasts_a_coarser_history_at_its_own_step(frequency, i
     prices = pd.Series(moves.cumsum(), days)
     results, history = xdiff.fit(prices, time_unit="year"), prices.asfreq(frequency)
     spread = results.forecast(history, 1, n_paths=4000, rng=0).std()
-    assert float(spread) == approx(0.2 / np.sqrt(in_a_year), rel=0.1)
-    assert float(results.resid(history).std()) == approx(1, rel=0.1)
+    assert float(spread) == pytest.approx(0.2 / np.sqrt(in_a_year), rel=0.1)
+    assert float(results.resid(history).std()) == pytest.approx(1, rel=0.1)
 
 
 @pytest.mark.parametrize("covariates", [None, "time"])

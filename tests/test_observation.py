@@ -1,4 +1,4 @@
-"""Noise, averaging and unsteady variance: the estimate is continuous, covered, and loses nothing."""
+"""Noise, averaging and unsteady variance: estimates are continuous, covered, and lose nothing."""
 
 import numpy as np
 import pytest

@@ -93,8 +93,11 @@ class Equation:
     def functions(self, v: Array) -> Array:
         """(fit, point, function) at standard inputs (fit, point, input)."""
         out = np.empty((*v.shape[:2], self.table.shape[-1]))
-        arrays = (v, self.nodes, self.table, self.structure.inputs.periodic, *self._spans)
-        _tabulate(*map(frozen, arrays), out)
+        periodic, (first, lasting) = self.structure.inputs.periodic, self._spans
+        _tabulate(
+            frozen(v), frozen(self.nodes), frozen(self.table),
+            frozen(periodic), frozen(first), frozen(lasting), out,
+        )  # fmt: skip
         return out
 
     def design(self, block: str, functions: Array) -> Array:

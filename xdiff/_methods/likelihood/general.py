@@ -77,7 +77,8 @@ class GeneralProblem:
         )
 
         def design_along(block: str, path: list[Array]) -> Array:
-            return sum(equation.design(block, functions) for functions in path) / len(path)
+            first, *others = (equation.design(block, functions) for functions in path)
+            return sum(others, first) / len(path)
 
         designs = [design_along(block, step.path) for block in equation.structure.blocks]
         following, gain = step.mean / length[..., None], step.gain
