@@ -101,7 +101,7 @@ def fit_plain(
         start = _by_polynomials(_balanced(problem, np.zeros(len(coarse))), start, coarse)
         bent = coarse * ramp(start.probability[:, 0, -1], *_BENT)
         problem = _balanced(problem, bent)
-        if (again := problem.balance.count.any(1)).any():
+        if (again := problem.balance.count.sum(1) > 0).any():
             start = _by_polynomials(problem, start, again)
     posterior, tests, misfit = _solve(batch, problem, start)
     # Where no diffusion matches the increments, the step is corrected as in a linear model.
