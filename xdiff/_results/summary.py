@@ -52,7 +52,7 @@ def _data_facts(model: Model, records: Array) -> Facts:
         facts.append(("Interval:", _span(records["interval"])))
     facts += [
         ("Left out as gaps:", f"{records['n_gaps'].sum():,}"),
-        ("Set aside as wild:", f"{records['n_wild'].sum():,}"),
+        ("Outliers set aside:", f"{records['n_wild'].sum():,}"),
         ("Absent values:", f"{records['n_absent'].sum() // groups:,}"),
     ]
     if isinstance(model.method, Likelihood) and (stuck := records["n_stuck"].sum()):
