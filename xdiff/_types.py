@@ -8,7 +8,3 @@ Array: TypeAlias = np.ndarray[Any, Any]
 #: One element of a structured array, whose fields compiled code reads as attributes.
 Record: TypeAlias = Any
 Seed: TypeAlias = "int | np.random.Generator | None"
-
-#: Casts for compiled code. An unsigned index needs no check for wrapping around.
-signed: Any = np.int64
-unsigned: Any = np.uint64

@@ -27,10 +27,6 @@ class Failure:
     def statistic(self) -> float:
         return float(np.median(self.records["statistic"][:, TESTS.index(self.test)]))
 
-    @property
-    def remembers(self) -> bool:
-        return any(covariate.kind == "memory" for covariate in self.model.covariates)
-
     def typical(self, field: str) -> Array:
         """The median of one of the likelihood's fields. NaN for other methods and old files."""
         if field not in (self.records.dtype.names or ()):
@@ -115,7 +111,7 @@ def _memory(failure: Failure) -> str:
 def _hidden_state(failure: Failure) -> str:
     """The cures of a state that does not hold all that the next step depends on."""
     others = "more variables" if failure.model.several else "several variables together (a Dataset)"
-    if failure.remembers:
+    if failure.model.remembers:
         return f"Fit {others}, or keep only every few values."
     cure = failure.with_covariate('"memory"')
     return f"{cure}, or fit {others}."
@@ -147,7 +143,7 @@ def _autocorrelation(failure: Failure) -> str:
 
 def _clustering(failure: Failure) -> str:
     size = f"(its relative variance is {failure.statistic:.2f})"
-    if failure.remembers:
+    if failure.model.remembers:
         return (
             f"Volatility clusters in a way that neither the state nor its memory explains {size}. "
             "If something outside drives it, add that series to covariates=."

@@ -8,9 +8,9 @@ import numpy as np
 
 from xdiff._arrays import interpolate
 from xdiff._methods.records import BINS
+from xdiff._results.covariance import joint_covariance, square_root
 from xdiff._results.estimates import curve_of
 from xdiff._results.model import Model, in_threads, succeeded
-from xdiff._results.tables import joint_covariance, square_root
 from xdiff._results.walls import approach, find_walls
 from xdiff._types import Array
 

@@ -4,14 +4,13 @@ import json
 import math
 import os
 import re
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xdiff._bases import BASES, Basis
 from xdiff._methods.records import TESTS, record_type
 from xdiff._methods.settings import METHODS
 from xdiff._methods.structure import Structure
@@ -19,95 +18,19 @@ from xdiff._paths.units import difference_attrs, level_units
 from xdiff._results import cf, report
 from xdiff._results.estimates import status_variable
 from xdiff._results.migration import from_format_1
-from xdiff._results.model import About, Model, succeeded, untaken
+from xdiff._results.model import About, Model, untaken
+from xdiff._results.saved_basis import PREFIX, describe_basis, rebuild_basis
 from xdiff._results.storage import NETCDF_LOCK, write_netcdf
-from xdiff._types import Array
 
 FORMAT = 2
-_PREFIX = "fit_"
-_STATES = f"{_PREFIX}states"
+_STATES = f"{PREFIX}states"
 _BAND = ("stderr", "lower", "upper")
-_TABLE_POINTS = 4097
 #: The most numbers of σσᵀ that a file shows for one fit, and for a whole grid.
 _MOST_SHOWN, _MOST_SHOWN_ON_GRID = 10_000, 200_000
 #: States are thinned, down to the first number, until each covariate can have the second.
 _FEWEST_STATES, _ON_COVARIATE = 21, 12
 #: The fields that are states, and not differences between states.
 _LEVELS = {"sentinel", "interval", "support", "data_range", "origin", "bin_edges", "lowest_value"}
-
-
-@dataclass(frozen=True, eq=False)
-class Tabulated(Basis):
-    """A user's own basis in a reopened fit: its values, since a file holds no code."""
-
-    label: str
-    dimensions: dict[int, int]
-    points: Array
-    #: The functions of each size that a fit selected, at those points.
-    tables: dict[int, Array]
-
-    @property
-    def name(self) -> str:
-        return self.label
-
-    def dimension(self, K: int) -> int:
-        return self.dimensions[K]
-
-    def evaluate(self, t: Array, K: int) -> Array:
-        from scipy.interpolate import CubicSpline
-
-        return CubicSpline(self.points, self.tables[K])(np.clip(t, self.points[0], self.points[-1]))
-
-
-def _describe_basis(model: Model) -> tuple[dict[str, Any], dict[str, xr.Variable]]:
-    basis = model.basis
-    if type(basis) in BASES.values():
-        return {"name": basis.name, **{key: int(value) for key, value in vars(basis).items()}}, {}
-    records = model.flat[succeeded(model.flat)]
-    used = [name for name in records.dtype.names if name.endswith("_K_hat")]
-    sizes = sorted({int(K) for name in used for K in records[name]})
-    reach = (records["data_range"] - records["origin"][:, None]) / records["scale"][:, None]
-    ends = (
-        basis.domain
-        if basis.compact
-        else np.clip([reach.min() - 10, reach.max() + 10], *basis.domain)
-    )
-    points = (
-        basis.points
-        if isinstance(basis, Tabulated)
-        else np.linspace(ends[0], ends[1], _TABLE_POINTS)
-    )
-    tables = {
-        f"basis_{K}": xr.Variable(
-            (f"{_PREFIX}point", f"{_PREFIX}basis_{K}_term"), basis.evaluate(points, K)
-        )
-        for K in sizes
-    }
-    described = {
-        "name": basis.name,
-        "tabulated": sizes,
-        "domain": list(map(str, basis.domain)),
-        "orthonormal": basis.orthonormal,
-        "nested": basis.nested,
-    }
-    return described, {"points": xr.Variable(f"{_PREFIX}point", points), **tables}
-
-
-def _rebuild_basis(described: dict[str, Any], dataset: xr.Dataset) -> Basis:
-    name = described.pop("name")
-    if "tabulated" not in described:
-        return BASES[name](**described)
-    tables = {K: dataset[f"{_PREFIX}basis_{K}"].values for K in described["tabulated"]}
-    basis = Tabulated(
-        name,
-        {K: table.shape[1] for K, table in tables.items()},
-        dataset[f"{_PREFIX}points"].values,
-        tables,
-    )
-    object.__setattr__(basis, "domain", tuple(map(float, described["domain"])))
-    object.__setattr__(basis, "orthonormal", bool(described["orthonormal"]))
-    object.__setattr__(basis, "nested", bool(described.get("nested")))
-    return basis
 
 
 def _coarse(model: Model) -> tuple[Model, dict[str, xr.DataArray]]:
@@ -135,7 +58,7 @@ def _axis_names(model: Model) -> dict[str, str]:
     names = {}
     for name in [*model.state_dims * model.several, *axes]:
         plain = re.sub(r"\W", "_", name, flags=re.ASCII)
-        plain = plain if plain[:1].isalpha() and not plain.startswith(_PREFIX) else f"v_{plain}"
+        plain = plain if plain[:1].isalpha() and not plain.startswith(PREFIX) else f"v_{plain}"
         names[name] = untaken(plain, used if plain == name else {*used, *model.state_dims, *axes})
         used.add(names[name])
     return names
@@ -152,23 +75,23 @@ def _storable(variable: xr.Variable) -> xr.Variable:
 
 
 def to_dataset(model: Model) -> xr.Dataset:
-    basis, tables = _describe_basis(model)
-    variables = {_PREFIX + name: table for name, table in tables.items()}
+    basis, tables = describe_basis(model)
+    variables = {PREFIX + name: table for name, table in tables.items()}
     for name, field in model.method.fields(model.structure).items():
         attrs = {"long_name": field.long_name}
         if name in _LEVELS:
             attrs["units"] = level_units(model.about.units)
         elif field.units:
             attrs |= difference_attrs(model.units(*field.units))
-        variables[_PREFIX + name] = model.variable(
-            model.records[name].copy(), *(_PREFIX + dim for dim in field.dims), **attrs
+        variables[PREFIX + name] = model.variable(
+            model.records[name].copy(), *(PREFIX + dim for dim in field.dims), **attrs
         )
-    coords: dict[Any, Any] = {f"{_PREFIX}test": list(TESTS)}
-    coords |= {f"{_PREFIX}{name}_K": model.about.candidates[name] for name in model.method.curves}
+    coords: dict[Any, Any] = {f"{PREFIX}test": list(TESTS)}
+    coords |= {f"{PREFIX}{name}_K": model.about.candidates[name] for name in model.method.curves}
     shown, estimates = _coarse(model)
     if model.x is not None and (shown is not model or not estimates):
         attrs = model.state_attrs() | {"long_name": "states of the report"}
-        variables[_STATES] = xr.Variable(f"{_PREFIX}state", model.x, attrs)
+        variables[_STATES] = xr.Variable(f"{PREFIX}state", model.x, attrs)
     for name, estimate in estimates.items():
         variables[name] = estimate.variable.copy(deep=False)
         variables[name].attrs["ancillary_variables"] = " ".join(f"{name}_{key}" for key in _BAND)
@@ -215,17 +138,17 @@ def from_dataset(dataset: xr.Dataset) -> Model:
     fields = method.fields(None if about.structure is None else Structure(**about.structure))
     if dataset.attrs["xdiff_format"] == 1:
         dataset = from_format_1(dataset, fields)
-    status = dataset.variables[f"{_PREFIX}status"]
+    status = dataset.variables[f"{PREFIX}status"]
     sizes = {
-        str(dim).removeprefix(_PREFIX): size
+        str(dim).removeprefix(PREFIX): size
         for dim, size in dataset.sizes.items()
         if dim not in status.dims
     }
     records = np.empty(status.shape, record_type(fields, sizes))
     for name, field in fields.items():
-        variable = dataset.variables[_PREFIX + name]
+        variable = dataset.variables[PREFIX + name]
         records[name] = variable.transpose(
-            *status.dims, *(_PREFIX + dim for dim in field.dims)
+            *status.dims, *(PREFIX + dim for dim in field.dims)
         ).values
     labels = xr.Dataset(
         coords={name: dataset.variables[name].load() for name in settings["coords"]}
@@ -234,7 +157,7 @@ def from_dataset(dataset: xr.Dataset) -> Model:
         labels = labels.set_index({dim: levels})
     x = dataset.variables.get(_STATES, dataset.variables.get(about.state_dim))
     states = None if x is None or "quantile" in x.dims or len(about.variables) > 1 else x.values
-    basis = _rebuild_basis(settings["basis"], dataset)
+    basis = rebuild_basis(settings["basis"], dataset)
     return Model(records, status.dims, labels.coords, method, basis, about, states)
 
 

@@ -27,7 +27,7 @@ def has_own_tails(model: Model) -> bool:
 
     Densities and exit times, which take that law to be normal, need one variable without memory.
     """
-    return model.several or any(covariate.kind == "memory" for covariate in model.covariates)
+    return model.several or model.remembers
 
 
 def misfit(records: Array, name: str) -> Array:

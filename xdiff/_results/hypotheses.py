@@ -25,9 +25,7 @@ def test(model: Model, hypothesis: Any) -> xr.Dataset:
         found[:, good] = _stored(model, records, hypothesis, stored.index(hypothesis))
     elif (family := family_of(hypothesis)) is not None:
         _require_line(model, "A family")
-        found[:, good] = test_family(
-            records, family, any(c.kind == "memory" for c in model.covariates)
-        )
+        found[:, good] = test_family(records, family, model.remembers)
     else:
         raise ValueError(
             f"Cannot test {hypothesis!r}. The hypotheses of this fit are "
@@ -66,7 +64,7 @@ def _check_fit(model: Model) -> None:
 
 
 def _require_line(model: Model, subject: str) -> None:
-    if model.several or (model.structure and model.structure.inputs.period is not None):
+    if model.several or model.period is not None:
         raise ValueError(
             f"{subject} can be tested for one variable on a line, and this fit is of "
             f"{'several variables' if model.several else 'an angle'}."

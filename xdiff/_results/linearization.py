@@ -15,6 +15,7 @@ import xarray as xr
 from xdiff._arrays import diagonal
 from xdiff._methods.likelihood.mixture import Mixture
 from xdiff._results import surfaces
+from xdiff._results.covariance import square_root
 from xdiff._results.curves import Curve
 from xdiff._results.dynamics import DRAWS, in_batches, normals
 from xdiff._results.estimates import DESCRIBED, Z95, curve_of
@@ -22,7 +23,6 @@ from xdiff._results.fitted import Fitted
 from xdiff._results.model import Model, in_threads, succeeded
 from xdiff._results.points import WANTED, Points, counts_within, covariate_axis, read_at
 from xdiff._results.pull import bin_centres, sampling
-from xdiff._results.tables import square_root
 from xdiff._results.unit_root import rate_interval
 from xdiff._types import Array
 

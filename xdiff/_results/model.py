@@ -97,6 +97,10 @@ class Model:
         return len(self.about.variables) > 1
 
     @property
+    def remembers(self) -> bool:
+        return any(covariate.kind == "memory" for covariate in self.covariates)
+
+    @property
     def period(self) -> float | None:
         """The period of a state that is an angle."""
         return None if self.structure is None else self.structure.period

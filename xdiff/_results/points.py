@@ -159,7 +159,7 @@ def _like(labels: xr.DataArray, numbers: Array) -> xr.DataArray:
 
 
 def _unknown(model: Model, key: Hashable) -> str:
-    if key == "memory" and any(each.kind == "memory" for each in model.covariates):
+    if key == "memory" and model.remembers:
         return "at= cannot set 'memory': it follows from the series' past. Use forecast for that."
     keywords = [each.keyword for each in model.input_covariates.values()]
     has = f"It takes {keywords}." if keywords else "The fit has none that at= can set."

@@ -12,7 +12,7 @@ import xarray as xr
 
 from xdiff._methods.settings import Likelihood
 from xdiff._paths.timing import Duration
-from xdiff._results import files, implied, prediction, report, tables, wells
+from xdiff._results import files, implied, parameters, prediction, report, tables, wells
 from xdiff._results.estimates import corrections
 from xdiff._results.model import Model, not_estimated, succeeded
 from xdiff._types import Seed
@@ -133,16 +133,16 @@ class DiffusionResults:
 
         For a family, and for ``model="linear"`` without covariates, they are its parameters.
         """
-        return tables.params(self._model)
+        return parameters.params(self._model)
 
     @cached_property
     def bse(self) -> xr.DataArray:
         """The standard errors of `params`."""
-        return tables.bse(self._model)
+        return parameters.bse(self._model)
 
     def cov_params(self) -> xr.DataArray:
         """The covariance of `params` over (``param``, ``param_``), robust to unequal variances."""
-        return tables.cov_params(self._model)
+        return parameters.cov_params(self._model)
 
     @property
     def nobs(self) -> Any:
@@ -430,7 +430,7 @@ class DiffusionResults:
 
         Of many starts it shows the latest whose fans do not overlap.
         """
-        from xdiff._results.fan import plot_forecast
+        from xdiff._results.plots.fan import plot_forecast
 
         return plot_forecast(self._model, forecast, history, ax)
 

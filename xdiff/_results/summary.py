@@ -8,9 +8,9 @@ from xdiff._errors import Status
 from xdiff._methods.records import RATE, TESTS
 from xdiff._methods.settings import Kernel, Likelihood, Ridge
 from xdiff._paths.units import compose
-from xdiff._results import tables
+from xdiff._results import parameters
 from xdiff._results.bounds import theorem
-from xdiff._results.estimates import corrections
+from xdiff._results.estimates import Z95, corrections
 from xdiff._results.findings import findings, has_own_tails, misfit
 from xdiff._results.model import Model, succeeded
 from xdiff._results.summary_formats import Block, FitSummary, Rows
@@ -145,10 +145,11 @@ def _variables(model: Model, records: Array) -> Block:
 def _parameters(model: Model) -> Block:
     good = succeeded(model.flat)
     values, errors = (
-        table(model).values.reshape(good.size, -1)[good].T for table in (tables.params, tables.bse)
+        table(model).values.reshape(good.size, -1)[good].T
+        for table in (parameters.params, parameters.bse)
     )
     rows = [
-        [_short(name), *map(_number, (value, error, value - 1.96 * error, value + 1.96 * error))]
+        [_short(name), *map(_number, (value, error, value - Z95 * error, value + Z95 * error))]
         for name, value, error in zip(model.about.parameters, values, errors, strict=True)
     ]
     return ["", "estimate", "std err", "[0.025", "0.975]"], rows

@@ -19,29 +19,29 @@ from xdiff._products import products, sums_of_products
 from xdiff._types import Array
 
 #: 1 + kη is bent over this width, so that it nears zero and never passes it.
-_SOFT = 0.06
+SOFT = 0.06
 #: log σ² stays within this of its level, and |η| of a correlation within the second.
-_WIDEST, _TIGHTEST = 40.0, 8.0
+WIDEST, TIGHTEST = 40.0, 8.0
 
 
 def log_variance(eta: Array, link: Array) -> tuple[Array, Array]:
     """log(σ² / level), and its derivative by η."""
     if not link.any():
-        return eta.clip(-_WIDEST, _WIDEST), np.ones(eta.shape)
+        return eta.clip(-WIDEST, WIDEST), np.ones(eta.shape)
     u, power = 1 + link * eta, np.where(link > 0, link, 1)
-    logged = (np.arcsinh(u / _SOFT) + np.log(_SOFT / 2)) / power
-    return np.where(link > 0, logged, eta).clip(-_WIDEST, _WIDEST), np.where(
-        link > 0, 1 / np.hypot(u, _SOFT), 1
+    logged = (np.arcsinh(u / SOFT) + np.log(SOFT / 2)) / power
+    return np.where(link > 0, logged, eta).clip(-WIDEST, WIDEST), np.where(
+        link > 0, 1 / np.hypot(u, SOFT), 1
     )
 
 
 def predictor(logged: Array, link: float) -> Array:
     """The inverse of `log_variance`."""
-    return (_SOFT * np.sinh(link * logged - np.log(_SOFT / 2)) - 1) / link if link else logged
+    return (SOFT * np.sinh(link * logged - np.log(SOFT / 2)) - 1) / link if link else logged
 
 
 def correlation(eta: Array) -> Array:
-    return np.tanh(eta.clip(-_TIGHTEST, _TIGHTEST))
+    return np.tanh(eta.clip(-TIGHTEST, TIGHTEST))
 
 
 def assemble(variances: Array, correlations: Array) -> Array:
@@ -84,7 +84,7 @@ class Equation:
     link: Array
 
     @cached_property
-    def _spans(self) -> tuple[Array, Array]:
+    def spans(self) -> tuple[Array, Array]:
         """The first function of each input, and which functions go on beyond the nodes."""
         inputs, _, lasting = np.transpose(self.structure.functions)
         first = 1 + np.searchsorted(inputs, np.arange(self.nodes.shape[1] + 1))
@@ -93,7 +93,7 @@ class Equation:
     def functions(self, v: Array) -> Array:
         """(fit, point, function) at standard inputs (fit, point, input)."""
         out = np.empty((*v.shape[:2], self.table.shape[-1]))
-        periodic, (first, lasting) = self.structure.inputs.periodic, self._spans
+        periodic, (first, lasting) = self.structure.inputs.periodic, self.spans
         _tabulate(
             frozen(v), frozen(self.nodes), frozen(self.table),
             frozen(periodic), frozen(first), frozen(lasting), out,

@@ -20,12 +20,6 @@ from xdiff._types import Array
 _SAME_TIME = 1e-3
 
 
-def free_name(name: str, taken: Any) -> str:
-    while name in taken:
-        name += "_"
-    return name
-
-
 def stamps_from(cadence: Cadence, starts: Any, n_steps: int) -> Array:
     """Labels (start, n_steps + 1): each start, and the stamps that follow it."""
     try:

@@ -25,7 +25,7 @@ from xdiff._results.forward.innovations import Innovations
 from xdiff._results.forward.labels import by_variable
 from xdiff._results.forward.process import processes
 from xdiff._results.forward.reading import CLOCK, MARGIN, Reading, boxes, group_codes, read
-from xdiff._results.model import Model, in_threads
+from xdiff._results.model import Model, in_threads, untaken
 from xdiff._simulate import check_counts
 from xdiff._types import Array, Seed
 
@@ -65,7 +65,7 @@ def forecast(
 
     taken = {*paths.source.dims, *paths.source.coords, *(each.name for each in paths.variables)}
     taken -= {paths.roles.time, paths.roles.stamps}
-    dims = tuple(course.free_name(name, taken) for name in ("init", "lead", "member"))
+    dims = tuple(untaken(name, taken) for name in ("init", "lead", "member"))
     template = _template(paths)
     cadence = _cadence(model, paths, labels)
     stamps = course.stamps_from(cadence, labels[places], n_steps)
@@ -93,7 +93,7 @@ def forecast(
             dims[0]: (dims[0], labels[places], {"long_name": "time of the last value used"}),
             dims[1]: (dims[1], np.arange(1, n_steps + 1), {"long_name": "steps ahead"}),
             dims[2]: np.arange(n_paths),
-            course.free_name("valid_time", taken): (dims[:2], stamps[:, 1:]),
+            untaken("valid_time", taken): (dims[:2], stamps[:, 1:]),
         }
     )
     values = out.reshape(d, *outer, len(places), n_steps, n_paths)

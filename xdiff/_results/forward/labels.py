@@ -5,12 +5,8 @@ from typing import Any
 
 import xarray as xr
 
-from xdiff._results.model import Model
+from xdiff._results.model import Model, untaken
 from xdiff._types import Array
-
-
-def variable_names(model: Model) -> list[str]:
-    return [each["name"] for each in model.about.variables] or [model.about.name]
 
 
 def by_variable(
@@ -23,7 +19,7 @@ def by_variable(
         return array.to_dataset() if dataset else array
     labels = [each["name"] if each["label"] is None else each["label"] for each in about.variables]
     if about.variable_dim is not None and not dataset:
-        dim = "variable_" if "variable" in {*dims, *coords} else "variable"
+        dim = untaken("variable", {*dims, *coords})
         return xr.DataArray(values, coords, (dim, *dims)).assign_coords({dim: labels})
     attrs = [
         {key: each[key] for key in ("long_name", "units") if each[key]} for each in about.variables

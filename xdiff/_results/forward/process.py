@@ -16,13 +16,13 @@ from xdiff._methods.likelihood.equation import valid
 from xdiff._methods.likelihood.moment_equations import advance, euler
 from xdiff._moments.frame import Frame
 from xdiff._moments.inputs import MEMORY_KINDS, Inputs
+from xdiff._results.covariance import square_root
 from xdiff._results.curves import below, jump_variance
 from xdiff._results.dynamics import DRAWS, coefficients, domain, draws
 from xdiff._results.fitted import Fitted
 from xdiff._results.forward import law, stepping
 from xdiff._results.forward.observing import Observation
 from xdiff._results.model import Model
-from xdiff._results.tables import square_root
 from xdiff._results.walls import approach, find_walls
 from xdiff._types import Array
 
@@ -317,10 +317,10 @@ class GeneralProcess(Process):
             factors = frozen(equation.structure.columns[name], np.uint32)
             blocks.append(stepping.Block(factors, frozen(theta)))
         correlation = self.character.correlation + 1e-9 * np.eye(self.variables)
-        rotation = symmetric_root(correlation)
+        rotation = square_root(correlation)[0]
         if len(blocks[-1].factors) > 1:
             rotation = np.linalg.solve(np.linalg.cholesky(correlation), rotation)
-        first, lasting = map(frozen, equation._spans)
+        first, lasting = map(frozen, equation.spans)
         return None, stepping.Terms(
             nodes=frozen(equation.nodes[0]),
             table=frozen(equation.table[0].T),
@@ -341,12 +341,6 @@ class GeneralProcess(Process):
             known=frozen(self._known),
             elasticity=_ELASTICITY,
         )
-
-
-def symmetric_root(correlation: Array) -> Array:
-    """The root of matrices (..., variable, variable) that ignores the variables' order."""
-    values, vectors = np.linalg.eigh(correlation)
-    return (vectors * np.sqrt(values.clip(1e-12))[..., None, :]) @ vectors.mT
 
 
 def processes(model: Model, fits: Array) -> list[Process]:

@@ -34,7 +34,6 @@ from xdiff._paths.ragged import layout_variables
 from xdiff._paths.state import read_state
 from xdiff._paths.timing import Timing
 from xdiff._paths.units import NAMELESS
-from xdiff._results.forward.labels import variable_names
 from xdiff._results.forward.sampling import SIMULATED
 from xdiff._results.model import Model, succeeded
 from xdiff._types import Array
@@ -142,7 +141,7 @@ def read(
 def selected(model: Model, data: Any, by: Any = None) -> tuple[Any, Hashable | None, list[Any]]:
     """The data without the variables that the fit has no use for, their ``variable_dim``, and the
     names that are no part of the state."""
-    names, about = variable_names(model), model.about
+    names, about = model.names, model.about
     aside: list[Any] = [each.keyword for each in model.covariates if each.kind == "driver"]
     aside += [about.group_dim, *([by, by.partition(".")[0]] if isinstance(by, str) else [])]
     if isinstance(data, xr.Dataset | pd.DataFrame):
@@ -185,7 +184,7 @@ def _read_paths(model: Model, data: Any, by: Any) -> tuple[Paths, list[int]]:
         **reading,
     )  # fmt: skip
 
-    names, given = variable_names(model), [each.name for each in paths.variables]
+    names, given = list(model.names), [each.name for each in paths.variables]
     if len(given) != len(names) or (model.several and set(given) != set(names)):
         raise ValueError(f"The fit is of the variables {names}, and these data have {given}.")
     if paths.groups is not None:

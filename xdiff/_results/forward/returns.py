@@ -14,6 +14,7 @@ import xarray as xr
 from xdiff._arrays import sum_by
 from xdiff._results import implied
 from xdiff._results.curves import below
+from xdiff._results.estimates import Z95
 from xdiff._results.forward.ensemble import Stepper, Walkers
 from xdiff._results.forward.process import Process, processes
 from xdiff._results.model import Model, succeeded
@@ -28,6 +29,8 @@ _DRAWS, _PATHS, _RUNGS = 32, 192, 10
 _ROUND, _ROUNDS, _SETTLING = 0.25, 200, 30
 #: The most steps in a round, and in the cycle that the count goes through.
 _LONGEST_ROUND, _LONGEST_CYCLE = 200, 20_000
+#: The bulk holds most of the weight, so it keeps the paths of so many rungs.
+_BULK = 3
 #: The test of a random walk must reject at this level.
 _CONFINED = 0.05
 
@@ -61,7 +64,7 @@ def return_period(model: Model, level: Any) -> xr.DataArray:
 
 
 def _check(model: Model) -> None:
-    if model.several or (model.structure is not None and model.structure.period is not None):
+    if model.several or model.period is not None:
         raise ValueError("return_period() is for one variable that is no angle. Use simulate().")
     if drivers := [each.keyword for each in model.covariates if each.kind == "driver"]:
         raise ValueError(
@@ -76,7 +79,7 @@ def _levels(model: Model, level: Any) -> tuple[Array, xr.DataArray]:
         values = np.asarray(level)
         if values.ndim > 1 or values.dtype.kind not in "iuf" or not np.isfinite(values).all():
             raise ValueError(f"level must be a finite number or a list of them, got {level!r}.")
-        dim = "level_" if "level" in {*model.dims, *model.coords} else "level"
+        dim = model.free("level", new=False)
         level = xr.DataArray(values, {dim: values}, [dim][: values.ndim])
     level = level.reindex({dim: model.coords[dim] for dim in model.dims if dim in level.indexes})
     own = level.isel({dim: 0 for dim in model.dims if dim in level.dims}, drop=True)
@@ -148,8 +151,7 @@ def _resampled(
     rungs = np.ceil(_RUNGS * ((height - bottom).clip(0, span) / span))
     rungs, weights = (each.mT.reshape(-1, _PATHS) for each in (rungs.astype(int), weights))
     mass = np.take_along_axis(sum_by(rungs, weights, _RUNGS + 1), rungs, 1)
-    # The bulk holds most of the weight, so it keeps the paths of three rungs.
-    chance = weights / mass * np.where(rungs == 0, 3, 1)
+    chance = weights / mass * np.where(rungs == 0, _BULK, 1)
     chance /= chance.sum(1, keepdims=True)
     order, rows = np.argsort(rungs, axis=1), np.arange(len(rungs))[:, None]
     marks = rows + (np.arange(_PATHS) + rng.random(rows.shape)) / _PATHS
@@ -174,5 +176,5 @@ def _steps_between(chances: Array) -> Array:
     doubt, error = max(covariance[0, 1], 0), np.var(np.log(both[0] / both[1])) / 4
     # Errors leave the mean unbiased, and lower the median. But a wide doubt makes the mean erratic.
     centre = np.log(np.median(pooled)) if doubt > error else np.log(pooled.mean()) - doubt / 2
-    band = np.exp(-centre + 1.96 * np.sqrt(doubt + error / _DRAWS) * np.array([0, -1, 1]))
+    band = np.exp(-centre + Z95 * np.sqrt(doubt + error / _DRAWS) * np.array([0, -1, 1]))
     return np.where([False, False, np.mean(pooled == 0) > 0.025], np.inf, band)

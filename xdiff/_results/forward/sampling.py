@@ -14,7 +14,7 @@ from xdiff._paths.timing import Duration, Timing
 from xdiff._results.estimates import typical_dt
 from xdiff._results.forward import course
 from xdiff._results.forward.ensemble import LANES, Stepper, Walkers, run, wrap
-from xdiff._results.forward.labels import by_variable, variable_names
+from xdiff._results.forward.labels import by_variable
 from xdiff._results.forward.process import Process, processes
 from xdiff._results.model import Model, in_threads, succeeded
 from xdiff._simulate import check_counts, time_coordinate
@@ -36,11 +36,11 @@ def simulate(
     observed: bool,
 ) -> xr.DataArray | xr.Dataset:
     model.require("sigma2", "drift", purpose="simulate()")
-    flat, d, at = model.flat, len(variable_names(model)), course.checked_at(model, at)
+    flat, d, at = model.flat, len(model.names), course.checked_at(model, at)
     check_counts(flat.size * d, n_paths=n_paths, n_steps=n_steps)
     step = typical_dt(model) if dt is None else dt
     step = Timing(Scale(), True, step, model.about.time_unit, None).length(step, "dt")
-    taken = {*model.coords, *model.dims, *variable_names(model)}
+    taken = {*model.coords, *model.dims, *model.names}
     path_dim, time_dim = (f"simulated_{n}" if n in taken else n for n in ("path", "time"))
     cadence, stamps = _stamps(model, start, at, None if dt is None else step, n_steps)
     if cadence is None:
@@ -112,7 +112,7 @@ def _covariates(
 
 def _starts(model: Model, x0: Any, n_paths: int) -> Array:
     """As (variable, fit, path)."""
-    names = variable_names(model)
+    names = list(model.names)
     if isinstance(x0, xr.DataArray) and model.several:
         holders = [dim for dim in x0.dims if dim in ("variable", model.about.variable_dim)]
         x0 = x0.to_dataset(holders[0]) if holders and holders[0] in x0.indexes else x0

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xdiff._jit import helper, kernel
-from xdiff._methods.likelihood.equation import _SOFT, _TIGHTEST, _WIDEST
+from xdiff._methods.likelihood.equation import SOFT, TIGHTEST, WIDEST
 from xdiff._moments.inputs import MEMORY_KINDS
 from xdiff._moments.memory import memory_inputs, remember
 from xdiff._results.forward.law import GRID
@@ -188,10 +188,10 @@ def _variance(curves: Curves | None, terms: Terms | None, work: Work, s: Array) 
             _sum(terms.variance, i, work.functions, own)
             for m in range(len(own)):
                 if link == 0:
-                    own[m] = level * math.exp(min(max(own[m], -_WIDEST), _WIDEST))
+                    own[m] = level * math.exp(min(max(own[m], -WIDEST), WIDEST))
                 else:
                     u = 1 + link * own[m]
-                    bent = (u + math.sqrt(u * u + _SOFT**2)) / 2
+                    bent = (u + math.sqrt(u * u + SOFT**2)) / 2
                     own[m] = level * (bent * bent if link == 0.5 else bent ** (1 / link))
 
 
@@ -219,7 +219,7 @@ def _correlate(terms: Terms, shocks: Array, work: Work) -> None:
             _sum(terms.correlation, pair, work.functions, entry)
             pair += 1
             for m in range(lanes):
-                entry[m] = math.tanh(min(max(entry[m], -_TIGHTEST), _TIGHTEST))
+                entry[m] = math.tanh(min(max(entry[m], -TIGHTEST), TIGHTEST))
             for k in range(j):
                 for m in range(lanes):
                     entry[m] -= root[i, k, m] * root[j, k, m]

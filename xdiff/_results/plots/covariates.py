@@ -48,7 +48,7 @@ def covariate_panels(
     model: Model, lines: list[Line], scales: Scales
 ) -> list[Callable[[Axes], None]]:
     abscissas = {j: _of_covariate(model, j) for j in model.input_covariates}
-    if model.structure is not None and model.structure.inputs.remembers:
+    if model.structure is not None and model.remembers:
         j = model.structure.inputs.kinds.index("level")
         abscissas[j] = _of_memory(model, j)
     drawings: list[Callable[[Axes], None]] = []

@@ -14,9 +14,9 @@ from matplotlib.figure import Figure
 from xdiff._paths.axis import TimeAxis, as_index
 from xdiff._paths.dims import assign_roles
 from xdiff._paths.state import read_state
-from xdiff._results.forward.labels import variable_names
 from xdiff._results.forward.reading import selected
 from xdiff._results.model import Model
+from xdiff._results.plots.style import COLOURS, with_units
 from xdiff._types import Array
 
 #: The shares of the members that the bands hold, widest first, and the bands' opacity.
@@ -25,7 +25,6 @@ _BANDS = ((0.98, 0.12), (0.9, 0.22), (0.5, 0.38))
 _MOST_FANS, _MOST_PANELS = 12, 12
 #: The history is shown for this many times the forecast's length before the first start.
 _LOOK_BACK = 3
-_BLUE = "#0072B2"
 
 
 def plot_forecast(model: Model, forecast: Any, history: Any, ax: Any) -> Figure:
@@ -39,12 +38,9 @@ def plot_forecast(model: Model, forecast: Any, history: Any, ax: Any) -> Figure:
         figure = plt.figure(figsize=size, layout="constrained")
         ax = [figure.add_subplot(rows, columns, k + 1) for k in range(count)]
     axes = list(np.ravel(np.asarray(ax, dtype=object)))
-    for own, ensemble, past, name in zip(
-        axes, ensembles, pasts, variable_names(model), strict=False
-    ):
+    for own, ensemble, past, name in zip(axes, ensembles, pasts, model.names, strict=False):
         _panel(model, own, ensemble, past)
-        units = ensemble.attrs.get("units")
-        own.set_ylabel(f"{name} [{units}]" if units else name, parse_math=False)
+        own.set_ylabel(with_units(name, ensemble.attrs.get("units", "")), parse_math=False)
     axes[0].legend(
         frameon=False, ncols=5, loc="lower left", bbox_to_anchor=(0, 1), fontsize="small"
     )
@@ -53,7 +49,7 @@ def plot_forecast(model: Model, forecast: Any, history: Any, ax: Any) -> Figure:
 
 def _components(model: Model, data: Any, what: str) -> list[xr.DataArray]:
     data, variable_dim, aside = selected(model, data)
-    state, names = read_state(data, variable_dim, aside), variable_names(model)
+    state, names = read_state(data, variable_dim, aside), model.names
     held = dict(zip(map(str, state.labels), state.components, strict=True))
     if len(held) == len(names) == 1:
         return [*held.values()]
@@ -95,15 +91,13 @@ def _panel(model: Model, ax: Axes, ensemble: xr.DataArray, past: xr.DataArray | 
         since = first - _LOOK_BACK * (times[chosen[-1], -1] - first)
         seen = seen[(seen.index >= since) & (seen.index <= times[chosen[0], -1])]
         ax.plot(seen.index, seen.values, color="0.15", lw=1, label="observed", zorder=3)
-    period = None if model.structure is None else model.structure.period
     for k in chosen:
         x, values = times[k], ensemble.values[k]
         if starts[k] in seen.index and np.isfinite(last := seen.loc[starts[k]]):
             x, values = np.r_[starts[[k]], x], np.r_[np.full(values[:1].shape, last), values]
-        if period is not None:
-            values = np.unwrap(np.r_[0 * values[:1] + values[0, 0], values], axis=0, period=period)[
-                1:
-            ]
+        if model.period is not None:  # All members are unwrapped from one angle.
+            anchor = np.full(values[:1].shape, values[0, 0])
+            values = np.unwrap(np.r_[anchor, values], axis=0, period=model.period)[1:]
         _fan(ax, x, values, labelled=k == chosen[0])
     if starts.dtype.kind == "M":
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
@@ -116,8 +110,8 @@ def _fan(ax: Axes, x: Array, values: Array, labelled: bool) -> None:
     for share, alpha in _BANDS:
         low, high = np.quantile(values, [(1 - share) / 2, (1 + share) / 2], axis=1)
         label = f"{share:.0%}" if labelled else None
-        ax.fill_between(x, low, high, color=_BLUE, alpha=alpha, lw=0, label=label)
-    ax.plot(x, np.median(values, axis=1), color=_BLUE, label="median" if labelled else None)
+        ax.fill_between(x, low, high, color=COLOURS[0], alpha=alpha, lw=0, label=label)
+    ax.plot(x, np.median(values, axis=1), color=COLOURS[0], label="median" if labelled else None)
 
 
 def _series(past: xr.DataArray, ensemble: xr.DataArray) -> pd.Series:
