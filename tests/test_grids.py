@@ -59,6 +59,20 @@ def test_bad_cells_never_stop_the_others():
     assert error(found[0], 1) < 0.2
 
 
+@pytest.mark.parametrize(
+    "options", [{"interval": (1, 5)}, {"interval": (1, 5), "method": "kernel"}, {"model": "cir"}]
+)
+@pytest.mark.filterwarnings("ignore::xdiff.ModelWarning")
+def test_a_cell_that_fails_on_the_way_reports_no_numbers(options):
+    cells = labelled(0.5 * ou((2, 1000)) + np.c_[[3, -30]]).rename(path="cell")
+    results = xdiff.fit(cells, **options)
+    assert results.sigma2.status[1] > Status.NO_DATA
+    risk, selection = results.risk_bound().sigma2_risk, results.selection.criterion
+    for table in (results.params, results.bse, results.aic, results.jumps.rate, risk, selection):
+        assert table.isel(cell=0).notnull().any()
+        assert table.isel(cell=1).isnull().all()
+
+
 def test_a_dimension_called_x_does_not_clash(grid):
     results = xdiff.fit(grid.rename(lat="y", lon="x"))
     assert results.sigma2.dims == ("y", "x", "state")

@@ -14,7 +14,7 @@ from xdiff._arrays import interpolate
 from xdiff._errors import FEWEST_INCREMENTS, Status
 from xdiff._methods.base import Solver
 from xdiff._methods.diagnose import diagnose
-from xdiff._methods.records import BINS, start_records
+from xdiff._methods.records import BINS, start_records, store_fits
 from xdiff._methods.residual_moments import ResidualMoments
 from xdiff._moments import layout as L
 from xdiff._moments.powers import PowerCells
@@ -102,7 +102,7 @@ class PowerSolver(Solver):
             self.place(part, plans)
             self._bin(part, rule)
             self.estimate(part, rule)
-            records[at] = part
+            store_fits(records, at, part)
         diagnose(records, survey, ResidualMoments.of(survey))
         return records
 

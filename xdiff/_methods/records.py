@@ -116,6 +116,14 @@ def start_records(
     return records
 
 
+def store_fits(records: Array, at: Array, fits: Array) -> None:
+    """Put fits at these places. One that failed on the way leaves nothing but its status."""
+    if (failed := fits["status"] != Status.OK).any():
+        status, fits = fits["status"], np.where(failed, records[at], fits)
+        fits["status"] = status
+    records[at] = fits
+
+
 def blank_records(dtype: np.dtype[np.void], shape: tuple[int, ...]) -> Array:
     """Records of NaN, and of zero where a field is an integer."""
     blank = np.zeros((), dtype)

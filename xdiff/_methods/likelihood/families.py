@@ -98,8 +98,6 @@ def fit_family(
             problem = replace(free, equation=equation, balance=balance)
             misfit[:, at] = _fit(part, own, request, problem, sizes)
             records[at] = part
-    for name in ("family_params", "family_cov", "llf"):
-        records[name][records["status"] != Status.OK] = np.nan
     return misfit
 
 

@@ -17,7 +17,7 @@ from xdiff._methods.likelihood.noise import Evidence, autocorrelations
 from xdiff._methods.likelihood.observation import observe
 from xdiff._methods.likelihood.plain_fit import fit_plain, is_memoryless
 from xdiff._methods.likelihood.terms import Catalogue
-from xdiff._methods.records import NODES, start_records
+from xdiff._methods.records import NODES, start_records, store_fits
 from xdiff._methods.residual_moments import ResidualMoments
 from xdiff._methods.structure import Structure
 from xdiff._moments import layout as L
@@ -158,7 +158,7 @@ class LikelihoodSolver(Solver):
             part["wall"] = plans["wall"]
             part["residual_quantiles"] = survey.screens["quantiles"][at]
             misfit[:, at] = self._fit(part, batch)
-            records[at] = part
+            store_fits(records, at, part)
         explained = np.moveaxis(autocorrelations(moments.memory, excess.mean), 0, -1)
         diagnose(records, survey, moments, explained, misfit)
         return records
