@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
+from samples import labelled, ou
 from scipy.interpolate import BSpline
 
 import xdiff
@@ -46,6 +47,21 @@ def test_a_reopened_fit_gives_the_same_answers(paths, grid, method, shape, tmp_p
     for name, expected in answers(results, data).items():
         xr.testing.assert_identical(found[name], expected)
     assert str(reopened.summary()) == str(results.summary())
+
+
+@pytest.mark.parametrize("name", ["input", "test", "stable", "drift_stderr"])
+def test_a_variable_may_have_a_name_that_results_use(name, tmp_path):
+    data = xr.Dataset({name: labelled(ou((400,), 0.3)), "b": labelled(ou((400,), 0.3, 1))})
+    results = xdiff.fit(data, model="linear", x=np.int64(3))
+    results.to_netcdf(tmp_path / "fit.nc")
+    again, states = xdiff.open_results(tmp_path / "fit.nc"), {name: [0.0, 0.5], "b": 0.0}
+    xr.testing.assert_allclose(*(each.predict(states, bands=True) for each in (again, results)))
+    assert again.fixed_points().stable.all()
+
+
+def test_a_wall_is_saved_as_a_state_and_not_as_a_difference():
+    saved = xdiff.fit(labelled(ou((400,), 0.3)).assign_attrs(units="degC")).to_dataset()
+    assert saved.fit_wall.units == "degC"
 
 
 def test_format_1_still_opens():

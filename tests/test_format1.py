@@ -31,6 +31,11 @@ def test_an_old_fit_can_be_saved_again(name, tmp_path):
     np.testing.assert_equal(answers(xdiff.open_results(tmp_path / "fit.nc")), answers(results))
 
 
+def test_an_old_fit_predicts_from_a_mapping():
+    results = xdiff.open_results(FOLDER / "jumps.nc")
+    xr.testing.assert_identical(results.predict({results.names[0]: [0.0]}), results.predict([0.0]))
+
+
 def test_the_labels_of_cells_and_groups_are_kept():
     results = xdiff.open_results(FOLDER / "grouped_grid.nc")
     saved = xr.load_dataset(FOLDER / "grouped_grid.nc")

@@ -16,17 +16,24 @@ from xdiff._paths.timing import Timing
 from xdiff._results.model import About, untaken
 from xdiff._version import VERSION
 
+#: The errors and the bounds of quantities, where results hold them side by side.
+_BANDS = {
+    f"{name}_{column}"
+    for name in ("sigma2", "drift", "jacobian", "restoring_rate", "period", "relaxation_time")
+    for column in ("stderr", "lower", "upper")
+}
 #: Names that results use. A coordinate of the data with such a name gets the suffix "_input".
 _RESERVED = {
     "sigma2", "drift", "stderr", "lower", "upper", "count", "jump_variance", "status", "quantile",
     "K_hat", "penalty", "edf", "nobs", "constrained", "capped", "bandwidth", "K", "contrast",
     "criterion", "bound", "param", "test", "statistic", "pvalue", "passed", "rate", "term",
-    "condition", "point",
+    "condition", "point", "qvalue", "jacobian", "restoring_rate", *_BANDS,
 }  # fmt: skip
 #: Names that share a result with the axes of components and covariates, which take an underscore.
 _RESERVED_FROM_AXES = {
     "sigma2", "drift", "stderr", "lower", "upper", "count", "jump_variance", "status", "quantile",
     "K_hat", "penalty", "edf", "nobs", "bound", "variable", "jacobian", "restoring_rate", "period",
+    "stable", "probability", "relaxation_time", *_BANDS,
 }  # fmt: skip
 
 
@@ -53,7 +60,8 @@ def labels_of(paths: Paths) -> tuple[tuple[Hashable, ...], xr.Coordinates]:
     labels = labels.assign_coords(odd)
     if groups:
         dims, labels = (*dims, groups.name), labels.assign_coords({groups.name: groups.labels})
-    renamed = {name: f"{name}_input" for name in (*dims, *labels.coords) if name in _RESERVED}
+    reserved = _RESERVED | ({"period"} if paths.several else set())  # Only their modes have one.
+    renamed = {name: f"{name}_input" for name in (*dims, *labels.coords) if name in reserved}
     labels = labels.rename(
         {old: new for old, new in renamed.items() if old in labels.coords or old in labels.dims}
     )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 from xdiff._families import FAMILIES, AnyFamily, family_of
@@ -111,7 +111,7 @@ def _check_several(given: dict[str, Any]) -> None:
             raise ValueError(
                 f"{name}= describes the curves of one variable. Leave it out for several."
             )
-    if given.get("x") is not None and not isinstance(given["x"], int):
+    if given.get("x") is not None and not isinstance(given["x"], Integral):
         raise ValueError("With several variables, x= is a count of states. Use predict for others.")
     if given.get("jumps") is True:
         raise ValueError(

@@ -17,7 +17,7 @@ from xdiff._methods.structure import Structure
 from xdiff._paths.units import difference_attrs, level_units
 from xdiff._results import cf, report
 from xdiff._results.estimates import status_variable
-from xdiff._results.migration import from_format_1
+from xdiff._results.migration import about_from_format_1, from_format_1
 from xdiff._results.model import About, Model, untaken
 from xdiff._results.saved_basis import PREFIX, describe_basis, rebuild_basis
 from xdiff._results.storage import NETCDF_LOCK, write_netcdf
@@ -30,7 +30,9 @@ _MOST_SHOWN, _MOST_SHOWN_ON_GRID = 10_000, 200_000
 #: States are thinned, down to the first number, until each covariate can have the second.
 _FEWEST_STATES, _ON_COVARIATE = 21, 12
 #: The fields that are states, and not differences between states.
-_LEVELS = {"sentinel", "interval", "support", "data_range", "origin", "bin_edges", "lowest_value"}
+_LEVELS = {
+    "sentinel", "interval", "support", "data_range", "origin", "bin_edges", "lowest_value", "wall",
+}  # fmt: skip
 
 
 def _coarse(model: Model) -> tuple[Model, dict[str, xr.DataArray]]:
@@ -135,6 +137,7 @@ def from_dataset(dataset: xr.Dataset) -> Model:
     settings = json.loads(dataset.attrs["xdiff_settings"])
     method = METHODS[settings["method"].pop("name")](**settings["method"])
     about = About(**settings["about"])
+    about = about if about.variables else about_from_format_1(about)
     fields = method.fields(None if about.structure is None else Structure(**about.structure))
     if dataset.attrs["xdiff_format"] == 1:
         dataset = from_format_1(dataset, fields)
@@ -142,7 +145,7 @@ def from_dataset(dataset: xr.Dataset) -> Model:
     sizes = {
         str(dim).removeprefix(PREFIX): size
         for dim, size in dataset.sizes.items()
-        if dim not in status.dims
+        if dim not in status.dims and str(dim).startswith(PREFIX)
     }
     records = np.empty(status.shape, record_type(fields, sizes))
     for name, field in fields.items():

@@ -1,12 +1,21 @@
 """Older formats of a saved fit, brought up to the present one."""
 
+from dataclasses import replace
+
 import numpy as np
 import xarray as xr
 
 from xdiff._methods.records import Field
+from xdiff._results.model import About
 
 #: The lengths of the dimensions that format 2 added, in a fit of one variable.
 _ADDED = {"variable": 1, "score": 33, "hypothesis": 3, "moment": 3, "parameter": 1}
+
+
+def about_from_format_1(about: About) -> About:
+    """Format 1 knew of one variable only, and did not list it."""
+    own = {"name": about.name, "long_name": about.long_name, "units": about.units}
+    return replace(about, variables=[own | {"label": None, "dim": ""}])
 
 
 def from_format_1(dataset: xr.Dataset, fields: dict[str, Field]) -> xr.Dataset:

@@ -51,7 +51,7 @@ class About:
     #: The arguments with which the paths were read, for ``resid``.
     reading: dict[str, Any]
     group_dim: str | None
-    #: The name, long name, units and label of each component of the state.
+    #: The name, long name, units, label and dimension of each component of the state.
     variables: list[dict[str, Any]] = field(default_factory=list)
     #: The dimension of the input that held them, if one did.
     variable_dim: str | None = None
@@ -107,7 +107,7 @@ class Model:
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(each["name"] for each in self.about.variables) or (self.about.name,)
+        return tuple(each["name"] for each in self.about.variables)
 
     @cached_property
     def input_covariates(self) -> dict[int, Covariate]:

@@ -23,6 +23,7 @@ _LATEX = str.maketrans(
     }
     | {"·": r"$\cdot$", "∨": r"$\vee$", "Δ": r"$\Delta$", "Ψ": r"$\Psi$", "σ": r"$\sigma$"}
     | {"β": r"$\beta$", "γ": r"$\gamma$", "λ": r"$\lambda$", "ζ": r"$\zeta$"}
+    | {"*": "{*}"}  # At the start of a row, it would join the line break before it.
     | {"×": r"$\times$", "±": r"$\pm$"}
 )
 Rows = list[list[str]]
