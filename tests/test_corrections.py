@@ -103,7 +103,7 @@ def test_clean_data_are_left_alone(results):
 def test_statistics_agree_with_statsmodels():
     shocks = RNG(0).uniform(-1, 1, 50_001)
     paths = labelled(lfilter([1, 0.04], [1, -0.95], shocks))
-    results = xdiff.fit(paths)
+    results = xdiff.fit(paths, averaged=False)
     resid, found = results.resid(paths)[:-1].values, results.diagnostics.statistic
     assert found.sel(test="autocorrelation") == pytest.approx(acf(resid, nlags=1)[1], abs=0.003)
     assert found.sel(test="normality") == pytest.approx(jarque_bera(resid)[3] - 3, abs=0.02)

@@ -32,6 +32,8 @@ from xdiff._types import Array
 _MANY, _SHARE, _OFF = 100, 1e-4, 4.0
 #: A step that forgets more than this blurs the pilot at the state where it lands.
 _COARSE = 0.05
+#: With this share of the steps on the lowest or the highest value, none is large or a spike.
+_RESTING, _NO_CUT = 0.1, 1e6
 #: The screens read at most this many values of a series, in stretches of this length.
 _MOST_SCREENED, _STRETCH = 1 << 18, 1024
 #: Periods within this share of each other are one cycle, as holidays and months make steps uneven.
@@ -65,7 +67,9 @@ class Survey:
     @cached_property
     def rules(self) -> Array:
         """How large increments are judged: (fit, variable, cut / trust / coarse)."""
-        return _rules(self.pilot, self.screens["cut"], self.screens["trust"])
+        # Where the values rest on a bound, as rainfall does, a lone burst is the process itself.
+        cut = np.where(self.screens["stuck"] > _RESTING, _NO_CUT, self.screens["cut"])
+        return _rules(self.pilot, cut, self.screens["trust"])
 
     def with_extremes(self, extremes: Extremes) -> "Survey":
         """Flag the series with an infinite value, or with a sentinel, that the sample missed."""

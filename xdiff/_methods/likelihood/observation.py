@@ -150,15 +150,12 @@ def observe(
     shift = np.zeros(rows.inputs.shape)
     if pilot.frame.inputs.period is None:
         shift[..., :d] = -centred @ _hidden_pull(distortion, spread, covariance).mT
-    scatter = rows.scatter
-    if (
-        instrument.any()
-    ):  # The model's mean is then not the centre of the moves, but the pilot's is.
+    seen = replace(rows, inputs=rows.inputs + shift, mean=rows.mean - shift[..., :d])
+    if instrument.any():
+        # The model's mean is then not the centre of the moves, but the pilot's is.
         overfit = instrument * (1 + moments.spent.max(1))
-        scatter = scatter + overfit[:, None, None, None] * (squares - scatter)
-    seen = replace(
-        rows, inputs=rows.inputs + shift, mean=rows.mean - shift[..., :d], scatter=scatter
-    )
+        scatter = rows.scatter + overfit[:, None, None, None] * (squares - rows.scatter)
+        seen = replace(seen, scatter=scatter)
 
     factor = distortion.factor[:, None] * jumps.hidden_at(rows, pilot)[..., None]
     if pilot.uneven:
