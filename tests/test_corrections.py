@@ -152,7 +152,8 @@ def test_rain_stays_finite_and_near_its_increments(seed):
     with pytest.warns(xdiff.ModelWarning):
         sigma2 = paths.diffusion.fit_sigma2()
     assert np.isfinite(sigma2.upper).all()
-    assert 0.3 < np.average(sigma2, weights=sigma2["count"]) / paths.diff("time").var() < 10
+    # A linear step of this memory shows four fifths of σ².
+    assert 1.1 < np.average(sigma2, weights=sigma2["count"]) / paths.diff("time").var() < 1.5
 
 
 def test_a_sawtooth_is_refused():

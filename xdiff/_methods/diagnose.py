@@ -99,7 +99,7 @@ def diagnose(
         "smoothness": Test(lag1, special.ndtr((0.25 - lag1) / error), lag1 > 0.33),
         "volatility_clustering": _clustering(moments, of_pilot, changes),
         "normality": _normality(moments, screens, inputs),
-        "ties": Test(stuck, special.pdtr(0, stuck * n), stuck > 0.1),
+        "ties": Test(stuck, special.pdtr(0, stuck * n), survey.resting),
         "seasonality": changes[0].either()._replace(pvalue=screens["any_cycle_pvalue"]),
         "trend": changes[1].either(),
         "moments": Test(n * np.nan, n * np.nan, n < 0),

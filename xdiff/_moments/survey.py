@@ -65,10 +65,15 @@ class Survey:
         return len(self.screens) // len(self.plans)
 
     @cached_property
+    def resting(self) -> Array:
+        """Whether each (fit, variable) often rests on a bound, as rainfall does."""
+        return self.screens["stuck"] > _RESTING
+
+    @cached_property
     def rules(self) -> Array:
         """How large increments are judged: (fit, variable, cut / trust / coarse)."""
-        # Where the values rest on a bound, as rainfall does, a lone burst is the process itself.
-        cut = np.where(self.screens["stuck"] > _RESTING, _NO_CUT, self.screens["cut"])
+        # Between rests, a lone burst is the process itself.
+        cut = np.where(self.resting, _NO_CUT, self.screens["cut"])
         return _rules(self.pilot, cut, self.screens["trust"])
 
     def with_extremes(self, extremes: Extremes) -> "Survey":

@@ -33,6 +33,8 @@ class Batch:
     dt: Array
     #: The number of unbroken runs of increments; infinite if groups take turns.
     runs: Array
+    #: Whether the values often rest on a bound, which no diffusion does.
+    resting: Array
 
     @property
     def distortion(self) -> Distortion:

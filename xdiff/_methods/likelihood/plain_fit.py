@@ -42,6 +42,11 @@ def is_memoryless(batch: Batch) -> Array:
     return 1 + batch.pilot.slope[:, 0] < weakest_memory(batch.observed.nobs)
 
 
+def is_linearised(batch: Batch) -> Array:
+    """Whether the chain is of no use, so that the step is corrected as in a linear model."""
+    return is_memoryless(batch) | batch.resting
+
+
 def state_axis(batch: Batch, x: Array, ends: Array, knots: int) -> Axis:
     """An axis as rich as a cubic spline of so many intervals."""
     return axis_of(x, batch.rows.time, ends, 2 * knots + 1, knots + 3, degree=4)
@@ -94,7 +99,7 @@ def fit_plain(
 ) -> Array:
     """Fill in the records. Returns the misfit of the moments and its p-value, (2, fit)."""
     memoryless = is_memoryless(batch)
-    exact = finite_step and not memoryless.any()
+    exact = finite_step and not is_linearised(batch).any()
     problem, start = problem_of(batch, knots, exact, finite_step)
     if exact and (coarse := np.maximum(problem.rate, batch.pilot.pull[:, 0]) > _COARSE).any():
         # A straight drift needs no balance, which would only bend σ² to fit shocks of other shapes.
@@ -120,7 +125,11 @@ def fit_plain(
     count = problem.layout.nodes.shape[1]
     of_excess = np.sqrt(batch.excess.variance) * np.repeat([[1, 0]], count, 1)
     of_excess[:, count:] = np.sqrt(batch.excess.variance) * (1 - batch.observed.instrument[:, None])
-    for doubt in (speed * posterior.mean, of_excess * posterior.mean):
+    # Next to a state where it vanishes, σ² changes faster than the nodes can follow.
+    of_nodes = np.zeros(of_excess.shape)
+    of_nodes[:, :count] = np.gradient(np.log(posterior.mean[:, :count]), axis=1) ** 2 / 12
+    for share in (speed, of_excess, np.nan_to_num(of_nodes).clip(0, 0.5)):
+        doubt = share * posterior.mean
         posterior.covariance[:] += doubt[..., None] * doubt[:, None]
 
     assert isinstance(problem.equation, Curves)

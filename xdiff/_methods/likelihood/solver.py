@@ -15,7 +15,7 @@ from xdiff._methods.likelihood.hypotheses import HYPOTHESES
 from xdiff._methods.likelihood.jumps import find_jumps
 from xdiff._methods.likelihood.noise import Evidence, autocorrelations
 from xdiff._methods.likelihood.observation import observe
-from xdiff._methods.likelihood.plain_fit import fit_plain, is_memoryless
+from xdiff._methods.likelihood.plain_fit import fit_plain, is_linearised
 from xdiff._methods.likelihood.terms import Catalogue
 from xdiff._methods.records import NODES, start_records, store_fits
 from xdiff._methods.residual_moments import ResidualMoments
@@ -115,6 +115,7 @@ class LikelihoodSolver(Solver):
         coarse = np.clip(2 * pilot.pull, 1 - moments.memory, 1)
         uneven = np.repeat(survey.plans["classes"] > 1, survey.groups)[:, None]
         blur = _BLUR[0] + (_BLUR[1] + _BLUR[2] * uneven) * coarse
+        blur = blur + survey.resting  # Their autocorrelation says nothing of noise.
         switches = (request.noise, request.averaged)
         if request.inputs.remembers and request.inputs.direct:
             switches = (False, False)  # The memory explains the autocorrelation.
@@ -151,7 +152,15 @@ class LikelihoodSolver(Solver):
             observed = observe(rows, pilot, take(moments, at), own, jumps, inflation)
             ranges = (sums.extents[at], extremes[at])
             batch = Batch(
-                rows, observed, pilot, jumps, own, *ranges, plans["dt"][:, None], runs[at]
+                rows,
+                observed,
+                pilot,
+                jumps,
+                own,
+                *ranges,
+                plans["dt"][:, None],
+                runs[at],
+                survey.resting[at, 0],
             )
             part = records[at]
             part["n_wild"], part["n_stuck"] = sums.counts[at, L.SPIKES], sums.counts[at, L.STUCK]
@@ -167,7 +176,7 @@ class LikelihoodSolver(Solver):
         """Fit like with like: the size of a fit depends on its own data alone."""
         _describe_observation(records, batch)
         if self.catalogue is None:
-            kinds = 2 * _knots(batch.observed.nobs) + is_memoryless(batch)
+            kinds = 2 * _knots(batch.observed.nobs) + is_linearised(batch)
         else:
             kinds = substeps_for(batch) * self.finite_step
         misfit = np.full((2, len(records)), np.nan)
