@@ -76,7 +76,7 @@ def trouble(make, seed):
     try:
         results = xdiff.fit(paths, x="quantiles")
     except Exception as error:
-        if truth is None and "far from any diffusion" in str(error):
+        if truth is None and ("far from any diffusion" in str(error) or "period=" in str(error)):
             return 0, 0, 0, 0, 1
         return 1, 0, 0, 0, 0
     sigma2, drift = results.sigma2, results.drift

@@ -29,7 +29,8 @@ def _turning(curve: Curve, records: Array) -> Array:
             some = records[which[part]]
             rows = curve.rows(some, spaced(some["bin_edges"], 8 * BINS))[0]
             covaried = curve.covary(some, rows)
-            spread = np.sqrt(np.maximum(np.einsum("fxm,fxm->fx", covaried, rows), 1e-300))
+            variance = np.einsum("fxm,fxm->fx", covaried, rows)
+            spread = np.sqrt(np.maximum(variance, 1e-24 * variance.max(1, keepdims=True) + 1e-300))
             cosine = (
                 np.einsum("fxm,fxm->fx", covaried[:, 1:], rows[:, :-1])
                 / spread[:, 1:]

@@ -127,7 +127,7 @@ def fit_plain(
     of_excess[:, count:] = np.sqrt(batch.excess.variance) * (1 - batch.observed.instrument[:, None])
     # Next to a state where it vanishes, σ² changes faster than the nodes can follow.
     of_nodes = np.zeros(of_excess.shape)
-    of_nodes[:, :count] = np.gradient(np.log(posterior.mean[:, :count]), axis=1) ** 2 / 12
+    of_nodes[:, :count] = np.gradient(np.log(posterior.mean[:, :count]), axis=1) ** 2 / 25
     for share in (speed, of_excess, np.nan_to_num(of_nodes).clip(0, 0.5)):
         doubt = share * posterior.mean
         posterior.covariance[:] += doubt[..., None] * doubt[:, None]
