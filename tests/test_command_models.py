@@ -10,6 +10,7 @@ from samples import ou
 
 import xdiff
 from _xdiff_command import main
+from xdiff._cli.messages import in_flags
 
 pytestmark = pytest.mark.filterwarnings("ignore::xdiff.ModelWarning")
 
@@ -99,7 +100,12 @@ def test_forecast_with_a_driver():
     run("forecast fit.nc a.nc --n-steps 3 --n-paths 9 --seed 4 --at wind=0.5 -o out.nc")
     expected = results.forecast(DRIVEN, 3, n_paths=9, at={"wind": 0.5}, rng=4)
     xr.testing.assert_allclose(xr.load_dataarray("out.nc"), expected)
-    DATA.wind.to_netcdf("future.nc")
+    DATA.to_netcdf("future.nc")  # Its other variables are ignored.
     run("forecast fit.nc a.nc --n-steps 3 --init 2000-01 --seed 4 --at future.nc -o out.nc")
     expected = results.forecast(DRIVEN, 3, init=DATA.time[[600]], at={"wind": DATA.wind}, rng=4)
     xr.testing.assert_allclose(xr.load_dataarray("out.nc"), expected)
+
+
+def test_advice_on_a_driver_is_in_flags():
+    advice = in_flags("Give its future with at={'wind': ...}: a number.", ["at"], [])
+    assert advice == "Give its future with --at wind=VALUE or --at FILE: a number."

@@ -54,5 +54,6 @@ CAUSES = {
     "determine all of its parameters. Try other starting values or fewer parameters, and compare "
     "with the free curves.",
     Status.NO_CONVERGENCE: "The likelihood does not converge: the data are far from any diffusion, "
-    "such as a cycle with hardly any noise. Remove what is deterministic, or use method='kernel'.",
+    "such as a cycle with hardly any noise, or a smooth track. Remove what is deterministic, fit "
+    "a track's velocity, or for one variable without covariates use method='kernel'.",
 }

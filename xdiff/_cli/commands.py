@@ -86,14 +86,15 @@ def _summary(arguments: argparse.Namespace) -> None:
 
 
 def _simulate(arguments: argparse.Namespace) -> None:
-    options = _given(arguments, "dt", "x0", "rng", "start", "observed") | _future(arguments.at)
+    options = _given(arguments, "dt", "x0", "rng", "start", "observed")
     results = open_results(arguments.file)
+    options |= _future(arguments.at, results)
     _save(results.simulate(arguments.n_paths, arguments.n_steps, **options), arguments.output)
 
 
 def _forecast(arguments: argparse.Namespace) -> None:
     results: Any = open_results(arguments.file)
-    options = _given(arguments, "n_paths", "rng") | _future(arguments.at)
+    options = _given(arguments, "n_paths", "rng") | _future(arguments.at, results)
     with reading.opened(arguments.files) as files:
         held = {name for file in files for name in file.variables}
         if arguments.var is None and set(results.names) <= held:
@@ -171,14 +172,18 @@ def _selected(dataset: xr.Dataset, arguments: argparse.Namespace) -> Any:
     return reading.simplest(dataset)
 
 
-def _future(texts: list[str]) -> dict[str, Any]:
-    """The argument ``at``, from constants written as NAME=VALUE and from files."""
+def _future(texts: list[str], results: Any) -> dict[str, Any]:
+    """The argument ``at``, from constants written as NAME=VALUE and from the drivers in files."""
+    drivers = [each.keyword for each in results._model.covariates if each.kind == "driver"]
     at: dict[Hashable, Any] = {}
     for text in texts:
         name, equals, value = text.partition("=")
         if not equals or Path(text).exists():
             with reading.opened([text]) as (file,):
-                at |= {name: file[name].load() for name in reading.numeric_variables([file])}
+                # A file without any driver is passed on whole, for the error to name its variables.
+                held = reading.numeric_variables([file])
+                names = [name for name in drivers if name in held] or held
+                at |= {name: file[name].load() for name in names}
             continue
         try:
             at[name] = float(value)

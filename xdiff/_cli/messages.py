@@ -18,6 +18,7 @@ _SETTINGS = "Likelihood|Ridge|Projection|Kernel|BSpline|Piecewise"
 _COUNTERPARTS = {
     r"results\.sel\(\.\.\.\)": "--sel when fitting",
     r"(?<![\w.])(?:results\.)?(simulate|forecast)\(\)": r"xdiff \1",
+    r"\bat=\{'([^']*)': \.\.\.\}": r"--at \1=VALUE or --at FILE",
     rf"\b(?:{_SETTINGS})\((\w+=[^()]*)\)": r"\1",
 }
 
