@@ -141,8 +141,9 @@ def fixed_points(model: Model) -> xr.Dataset:
         if name != "relaxation_time":
             dims, attrs, labels = model.layout(name)
         coords |= labels
+        own_name = model.free(name, new=False)
         variables |= {
-            name + end: padded(name + end, dims, attrs) for end in ("", "_lower", "_upper")
+            own_name + end: padded(name + end, dims, attrs) for end in ("", "_lower", "_upper")
         }
     variables["stable"] = padded("stable", (), {})
     variables["probability"] = padded(

@@ -57,9 +57,10 @@ def linearize(model: Model, at: Mapping[Hashable, Any] | None) -> xr.Dataset:
     for name, band in found.items():
         dims, units, labels = model.layout(name)
         coords = coords.assign(labels)
-        variables[name] = points.variable(band[0], *dims, long_name=_LONG_NAMES[name], **units)
+        own = model.free(name, new=False)
+        variables[own] = points.variable(band[0], *dims, long_name=_LONG_NAMES[name], **units)
         for values, bound in zip(band[1:], ("lower", "upper"), strict=True):
-            variables[f"{name}_{bound}"] = points.variable(
+            variables[f"{own}_{bound}"] = points.variable(
                 values, *dims, long_name=DESCRIBED[bound], **units
             )
     return xr.Dataset(variables, coords)
