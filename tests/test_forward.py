@@ -321,3 +321,25 @@ def test_volatility_beyond_the_levels_seen_is_followed():
     assert results.resid(wild)[300:].std() == pytest.approx(1, abs=0.25)
     spread = results.forecast(wild, 1, init=wild.time[300::20], n_paths=200, rng=0).std("member")
     assert spread.mean() == pytest.approx(np.diff(wild).std(), rel=0.3)
+
+
+def test_means_of_collinear_variables_score_as_their_modes_do():
+    rng = np.random.default_rng(0)
+    fine = [lfilter([1], [1, -np.exp(-k / 10)], rng.normal(size=10_000)) for k in (0.02, 0.2, 0.6)]
+    modes = pd.DataFrame(np.reshape(fine, (3, -1, 10)).mean(2).T, columns=list("abc"))
+    # A yield curve's level, slope and curvature.
+    loadings = np.array([[1, 0.2, 0.03], [1, 0, -0.05], [1, -0.2, 0.03]])
+    curve = modes.dot(loadings.T).set_axis(modes.columns, axis=1)
+    of_modes, of_curve = (
+        xdiff.fit(each, model="linear").loglikeobs(each).mean().item() for each in (modes, curve)
+    )
+    assert of_curve + np.linalg.slogdet(loadings)[1] == pytest.approx(of_modes, abs=0.12)
+
+
+def test_a_dimension_named_period_keeps_its_name():
+    values = np.random.default_rng(0).normal(size=(2, 2, 300))
+    states = xr.DataArray(lfilter([1], [1, -0.8], values), dims=("mode", "period", "time"))
+    results = xdiff.fit(states.assign_coords(period=[1, 2]), variable_dim="mode", model="linear")
+    for found in (results.linearize(), results.fixed_points()):
+        assert found.period.values.tolist() == [1, 2]
+        assert (found.period__lower <= found.period_).all()

@@ -25,6 +25,23 @@ _FLOOR = 0.005
 #: An increment's variance goes as Δ^(1 − δ). δ is 0 with this chance, and otherwise about ±_SLAB.
 #: A nonlinear drift makes δ seem to be ±_BLUR at fine steps, and ±_COARSE_BLUR more at coarse ones.
 _PROPORTIONAL, _SLAB, _BLUR, _COARSE_BLUR = 0.95, 0.6, 0.04, 0.15
+#: A variable is tied if the others' moves explain over this share of the variance of its own. The
+#: moves of a mean and of a snapshot of one process share 0.75.
+_TIED = 0.8
+
+
+def tied(covariance: Array) -> Array:
+    """Which variables are nearly collinear with others, from the covariance of their moves."""
+    deviations = np.sqrt(diagonal(covariance) + 1e-300)[..., None]
+    correlation = np.nan_to_num(covariance / deviations / deviations.mT)
+    precision = np.linalg.inv(correlation + 1e-9 * np.eye(covariance.shape[-1]))
+    return diagonal(precision) > 1 / (1 - _TIED)
+
+
+def pooled(values: Array, ties: Array) -> Array:
+    """Values (..., variable), with their mean in place of those of the tied variables."""
+    mean = (values * ties).sum(-1, keepdims=True) / np.maximum(ties.sum(-1, keepdims=True), 1)
+    return np.where(ties, mean, values)
 
 
 @dataclass(frozen=True)
@@ -44,18 +61,24 @@ class Distortion:
 
     @classmethod
     def of(
-        cls, excess: Excess, moments: ResidualMoments, variance: Array, shown: Array
+        cls, excess: Excess, moments: ResidualMoments, covariance: Array, shown: Array
     ) -> "Distortion":
-        phi = moments.memory
+        phi, variance = moments.memory, diagonal(covariance)
         rho = persistence(phi, excess.mean).clip(0.03)
         decay, room = -np.log(rho), 1 - phi**2
         # Both as shares of the residuals' variance.
         smoothing = excess.smoothed * (rho / lag_one_of_means(decay) - 1) * phi / rho / room
-        noise = ((1 - phi / rho) / room - smoothing) * moments.variance / shown
+        rest = (1 - phi / rho) / room - smoothing
+        # Noise is independent among variables, and tied ones have too little of their own to lose.
+        ties = tied(covariance)
+        shared = np.minimum(rest, 0) * ties
+        smoothing, noise = smoothing + shared, (rest - shared) * moments.variance / shown
         gain = (np.sinh(decay / 2) / (decay / 2)) ** (2 * excess.smoothed)
         signal = phi / rho * (1 - rho**2) / room
         factor = gain * (1 + smoothing * (1 + phi * rho) / signal)
         lag = np.minimum(-np.log(phi) / decay, 5)
+        # Unlike corrections would swamp the small differences between tied variables.
+        smoothing, factor = pooled(smoothing, ties), pooled(factor, ties)
         return cls(decay, noise, smoothing * variance, factor, noise * (1 + phi * rho), lag)
 
 
@@ -142,7 +165,7 @@ def observe(
     shown = (
         (1 - diagonal(np.linalg.solve(spread, covariance))) / moments.memory**2 if d > 1 else 1.0
     )
-    distortion = Distortion.of(excess, moments, diagonal(covariance), np.clip(shown, 0.5, 2))
+    distortion = Distortion.of(excess, moments, covariance, np.clip(shown, 0.5, 2))
 
     strength, decay = (excess.mean**2).max(1), distortion.decay.max(1)
     instrument = strength / (strength + _FAINT**2) / (1 + (decay / _FAST) ** 4)

@@ -8,6 +8,7 @@ from scipy import special
 
 from xdiff._arrays import diagonal
 from xdiff._methods.likelihood.moment_equations import apply
+from xdiff._methods.likelihood.observation import pooled
 from xdiff._moments import layout as L
 from xdiff._moments.blocks import Context
 from xdiff._moments.frame import Frame
@@ -26,6 +27,9 @@ _ALIKE = 1.9
 #: The least share of a step's variance that is not the jumps', and the least eigenvalue of a
 #: correlation matrix.
 _SMOOTH, _SINGULAR = 1e-3, 1e-8
+#: Correlations that are fitted pair by pair can be singular at some states by chance. So from three
+#: variables on, no eigenvalue falls under this share of the least of the mean correlation matrix.
+_NARROWEST = 0.1
 
 
 class Innovations:
@@ -91,7 +95,7 @@ class Innovations:
         for _ in range(rounds):
             self.error = np.zeros(moves.shape)
             self.covariance, propagator = np.zeros((2, *moves.shape, d))
-            variance, blur = np.zeros(moves.shape), noise.copy()
+            (variance, carried), blur = np.zeros((2, *moves.shape)), noise.copy()
             for process, at in self._shares(self.used):
                 length, start, own = self._time[at] / process.step, v[at], seen[process]
                 start[:, :d] += offset[at]
@@ -104,12 +108,13 @@ class Innovations:
                     self.error[at] += apply(propagator[at], offset[at]) - offset[at]
                     usual = diagonal(covariance) / np.maximum(length, 1)[:, None]
                     variance[at], kept[at] = own.gain * diagonal(covariance), own.innovation
+                    carried[at] = pooled(diagonal(propagator[at]), process.character.ties)
                     blur[at] += own.smoothing * usual
                     steady[at] = own.smoothing * own.update * usual
             self.doubt = noise
             if not direct:
                 self.error, spread, offset, doubt = filtered(
-                    self.error, propagator, variance, blur, self.used
+                    self.error, propagator, carried, variance, blur, self.used
                 )
                 self.doubt = (doubt - np.roll(steady, 1, 0)).clip(0) * (noise > 0)
                 root = np.sqrt(np.minimum(kept, spread / (diagonal(self.covariance) + 1e-300)))
@@ -154,7 +159,8 @@ class Innovations:
             values, vectors = np.linalg.eigh(
                 covariance / deviations[:, None] / deviations[..., None]
             )
-            roots = np.sqrt(values.clip(_SINGULAR))
+            least = (d > 2) * _NARROWEST * np.linalg.eigvalsh(process.character.correlation)[0]
+            roots = np.sqrt(values.clip(max(least, _SINGULAR)))
             z, volume = apply(vectors, apply(vectors.mT, z) / roots), volume + np.log(roots).sum(1)
         law = Law(process.own_shape + process.departure) if own_step else Law.normal(d)
         return law.log_density(z) - volume

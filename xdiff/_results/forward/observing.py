@@ -2,7 +2,9 @@
 
 Values that are means over a step are, to their autocovariances, a process whose step has the
 variance g Q in place of Q, seen through noise of the *negative* variance n Q (see ``noise.py``).
-So one Kalman filter serves both corrections. Each variable has its own gain.
+So one Kalman filter serves both corrections. Each variable has its own gain, except that nearly
+collinear ones share theirs: the drift turns on their small differences, which unlike gains would
+swamp.
 """
 
 from dataclasses import dataclass
@@ -10,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from xdiff._jit import frozen, kernel
+from xdiff._methods.likelihood.observation import pooled
 from xdiff._types import Array
 
 #: Corrections under this share of a step's variance are not worth a filter.
@@ -40,7 +43,7 @@ class Observation:
 
     @classmethod
     def of(
-        cls, record: Array, scale: Array, decay: Array, variance: Array, length: float
+        cls, record: Array, scale: Array, decay: Array, variance: Array, ties: Array, length: float
     ) -> "Observation":
         """At steps of a ``length``, for a process with this decay and σ² in its usual step."""
         if "observed_factor" not in (record.dtype.names or ()):
@@ -61,6 +64,7 @@ class Observation:
         step = variance * -np.expm1(-2 * usual) / (2 * usual)
         smoothing = smoothing + np.where(noisy > 0, 0, noise / step)
         smoothing = np.maximum(smoothing, -0.9 * gain / (1 + np.exp(-asked)) ** 2)
+        gain, smoothing = pooled(gain, ties), pooled(smoothing, ties)
         matters = np.abs(smoothing) > _TRIFLE
         return cls(
             np.exp(-asked), np.where(matters, gain, 1), smoothing * matters, noise * (noisy > 0)
@@ -88,26 +92,32 @@ class Observation:
 
 
 def filtered(
-    residual: Array, propagator: Array, variance: Array, noise: Array, used: Array
+    residual: Array, propagator: Array, carried: Array, variance: Array, noise: Array, used: Array
 ) -> tuple[Array, Array, Array, Array]:
     """The Kalman filter along observations, which starts afresh after each that is not ``used``.
 
     The arguments are, for the step from each observation (observation, variable): its residual if
-    the value were the state, Φ, the process' variance, and the variance of the noise. Returns the
-    innovation ε and its variance S, and at each observation δ = E[state] − value and the state's
-    variance P:
+    the value were the state, Φ, the share φ of a variable's own error that is carried on, the
+    process' variance, and the variance of the noise. Returns the innovation ε and its variance S,
+    and at each observation δ = E[state] − value and the state's variance P:
 
-        ε = residual − Φ δ,    S = Φ² P + variance + noise,    δ′ = −ε noise / S.
+        ε = residual − Φ δ,    S = φ² P + variance + noise,    δ′ = −ε noise / S.
     """
     out = np.zeros((4, *residual.shape))
-    arrays = [*map(frozen, (residual, propagator, variance, noise, used)), out]
+    arrays = [*map(frozen, (residual, propagator, carried, variance, noise, used)), out]
     _filter(*arrays)
     return out[0], out[1], out[2], out[3]
 
 
 @kernel
 def _filter(
-    residual: Array, propagator: Array, variance: Array, noise: Array, used: Array, out: Array
+    residual: Array,
+    propagator: Array,
+    carried: Array,
+    variance: Array,
+    noise: Array,
+    used: Array,
+    out: Array,
 ) -> None:
     innovation, spread, offset, doubt = out[0], out[1], out[2], out[3]
     count, d = residual.shape
@@ -120,7 +130,7 @@ def _filter(
             error = residual[t, i]
             for j in range(d):
                 error -= propagator[t, i, j] * offset[t, j]
-            ahead = propagator[t, i, i] ** 2 * doubt[t, i] + variance[t, i]
+            ahead = carried[t, i] ** 2 * doubt[t, i] + variance[t, i]
             total = max(ahead + noise[t, i], _LEAST * (variance[t, i] + noise[t, i]))
             innovation[t, i], spread[t, i] = error, total
             offset[t + 1, i] = -error * noise[t, i] / total

@@ -14,6 +14,7 @@ from xdiff._jit import frozen
 from xdiff._methods.likelihood.chain import cumulants
 from xdiff._methods.likelihood.equation import valid
 from xdiff._methods.likelihood.moment_equations import advance, euler
+from xdiff._methods.likelihood.observation import pooled, tied
 from xdiff._moments.frame import Frame
 from xdiff._moments.inputs import MEMORY_KINDS, Inputs
 from xdiff._results.covariance import square_root
@@ -58,6 +59,8 @@ class Character(NamedTuple):
     decay: Array
     variance: Array
     correlation: Array
+    #: Which variables are `tied`. They share a decay, since only the sum of theirs has a meaning.
+    ties: Array
     #: The largest eigenvalue of ∂b at any state.
     fastest: float
     #: ∂σᵢ/∂xᵢ as (state, variable).
@@ -139,8 +142,9 @@ class Process(ABC):
         )
         correlation = (noise / deviations[..., None] / deviations[:, None]).mean(0)
         rates = jacobian if d == 1 else np.linalg.eigvals(jacobian)
+        ties = tied(correlation)
         return Character(
-            -diagonal(jacobian).mean(0), (deviations**2).mean(0), correlation,
+            pooled(-diagonal(jacobian).mean(0), ties), (deviations**2).mean(0), correlation, ties,
             float(np.abs(rates).max()), diagonal(bends),
         )  # fmt: skip
 
@@ -152,7 +156,7 @@ class Process(ABC):
 
     def observation(self, length: float = 1.0) -> Observation:
         own = self.character
-        return Observation.of(self.record, self.scale, own.decay, own.variance, length)
+        return Observation.of(self.record, self.scale, own.decay, own.variance, own.ties, length)
 
     def skew_and_kurtosis(self) -> tuple[Array, Array]:
         """Those of the diffusion's standardised steps, pooled over the data, to first order."""
