@@ -18,7 +18,13 @@ from xdiff._methods.likelihood.curves import LONGEST_STEP, NodePosterior
 from xdiff._methods.likelihood.forms import Form, Responses, form_of, regress
 from xdiff._methods.likelihood.newton import finite, maximise
 from xdiff._methods.likelihood.plain import PlainProblem
-from xdiff._methods.likelihood.plain_fit import finish_curves, is_linearised, problem_of, working_at
+from xdiff._methods.likelihood.plain_fit import (
+    finish_curves,
+    is_linearised,
+    is_memoryless,
+    problem_of,
+    working_at,
+)
 from xdiff._types import Array
 
 #: The chain has at least the nodes of a spline of so many intervals, as few parameters are sharp.
@@ -148,7 +154,7 @@ def _fit(
         return change[..., None] * change[:, None]
 
     # As for free curves: the speed of a process that a step forgets, and noise and averaging.
-    speed, excess = 2.0 * is_linearised(batch)[:, None], np.sqrt(batch.excess.variance)
+    speed, excess = 2.0 * is_memoryless(batch)[:, None], np.sqrt(batch.excess.variance)
     covariance += doubt_of(speed * s, speed * b)
     covariance += doubt_of(excess * s, excess * (1 - batch.observed.instrument[:, None]) * b)
     edf = _shares(jacobian, weight)
