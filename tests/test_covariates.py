@@ -237,4 +237,4 @@ def test_the_noise_of_a_price_fades_towards_zero():
     prices = np.exp(0.4 * ou((20, 2000), 0.01))
     low = prices.min() / 4
     found = xdiff.fit(labelled(prices, 0.01)).predict(low, extrapolate=True).sigma2
-    assert 1 / 3 < found / (0.16 * low**2) < 3
+    assert 1 / 1.5 < found / (0.16 * low**2) < 1.5

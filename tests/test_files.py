@@ -1,6 +1,7 @@
 """Saved fits."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -62,6 +63,18 @@ def test_a_variable_may_have_a_name_that_results_use(name, tmp_path):
 def test_a_wall_is_saved_as_a_state_and_not_as_a_difference():
     saved = xdiff.fit(labelled(ou((400,), 0.3)).assign_attrs(units="degC")).to_dataset()
     assert saved.fit_wall.units == "degC"
+
+
+def test_the_manual_names_all_that_format_2_added():
+    manual = (Path(__file__).parents[1] / "docs" / "file-format.md").read_text()
+    data = xr.Dataset({"a": labelled(ou((400,), 0.3)), "b": labelled(ou((400,), 0.3, 1))})
+    saved = xdiff.fit(data, model="linear", x=3).to_dataset()
+    added = set(saved) - set(xr.load_dataset(DATA / "format1" / "jumps.nc"))
+    # The manual describes each curve's posterior and each block's terms by one example.
+    names = [name for name in added if not re.search(r"_posterior_|(variance|corr\w+)_terms", name)]
+    names = [name for name in names if name.startswith("fit_")]
+    about = json.loads(saved.attrs["xdiff_settings"])["about"]
+    assert [name for name in [*names, *about] if f"`{name}`" not in manual] == []
 
 
 def test_format_1_still_opens():
