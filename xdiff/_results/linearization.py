@@ -165,9 +165,8 @@ def _overall_stderr(fitted: Fitted, mixture: Mixture) -> Array:
 def _units(fitted: Fitted) -> Array:
     """What takes ∂η/∂v to ∂b/∂x, as (fit, 1, variable, variable)."""
     scale = fitted.state_scale
-    return ((fitted.equation.unit * scale / fitted.step[:, None])[..., None] / scale[:, None])[
-        :, None
-    ]
+    of_drift = fitted.equation.unit * scale / fitted.step[:, None]
+    return (of_drift[..., None] / scale[:, None])[:, None]
 
 
 def jacobian(fitted: Fitted, slopes: Array) -> tuple[Array, Array]:
@@ -203,9 +202,8 @@ def modes(records: Array, fitted: Fitted, slopes: Array) -> Bands:
     # The draws scatter about the estimate. A short record's bias lowers the band further.
     rate, spread = rates[:, :, 0], rates[:, :, 1:].std(2)
     low, high = np.quantile(rates[:, :, 1:], [0.025, 0.975], axis=2)
-    short = _rate_band(records, rate, spread, spread.min(-1, keepdims=True))[1] - (
-        rate - Z95 * spread
-    )
+    lowest = _rate_band(records, rate, spread, spread.min(-1, keepdims=True))[1]
+    short = lowest - (rate - Z95 * spread)
     rate_band = [rate, np.minimum(low + short.clip(max=0), rate), np.maximum(high, rate)]
 
     # A draw's counterpart of a mode is its nearest eigenvalue, since two rates may change places.

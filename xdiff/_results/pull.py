@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from xdiff._results.estimates import Z95
 from xdiff._results.unit_root import no_pull_pvalue, rate_interval
 from xdiff._types import Array
 
-_Z95 = -special.ndtri(0.025)
 #: The bins that make up an end of the data: about an eighth of them.
 _END_BINS = 4
 #: The drift at an end must point back by this many standard errors (95%, one-sided).
@@ -77,7 +77,7 @@ def weaken(records: Array, pull: Pull, x: Array, b: Array) -> None:
     band reaches down to the lowest restoring rate that the record cannot reject."""
     rate, stderr = pull.rate[:, 0], pull.rate[:, 1:].std(1) + 1e-300
     lowest = rate_interval(rate, stderr, *sampling(records))[0]
-    stretch = np.maximum((rate - lowest) / (_Z95 * stderr) - 1, 0)
+    stretch = np.maximum((rate - lowest) / (Z95 * stderr) - 1, 0)
     tilt = stretch[:, None] * np.maximum(rate[:, None] - pull.rate, 0)
     edges = records["bin_edges"]
     b += (np.clip(x, edges[:, :1], edges[:, -1:]) - pull.centre)[..., None] * tilt[:, None]

@@ -33,6 +33,8 @@ _KNOTS = 32
 _UNIT = 10.0
 #: A combination of parameters with less than this share of their own information is undetermined.
 _UNDETERMINED = 1e-10
+#: The data determine a parameter if they, and not the free prior, give this share of its precision.
+_DETERMINED = 0.99
 #: σ² may vanish at the very end of the data. It keeps this share of its mean there.
 _RESIDUE = 1e-12
 
@@ -58,9 +60,8 @@ class FamilyCurves:
 
     def curves(self, theta: Array) -> tuple[Array, Array]:
         s, b = self.form.curves(self.x, self.coefficients(theta))
-        return np.maximum(
-            s, _RESIDUE * s.mean(1, keepdims=True)
-        ) / self.of_sigma2, b / self.of_drift
+        s = np.maximum(s, _RESIDUE * s.mean(1, keepdims=True))
+        return s / self.of_sigma2, b / self.of_drift
 
     def derivatives(self, theta: Array) -> tuple[Array, Array]:
         ds, db = self.form.derivatives(self.x, self.coefficients(theta))
@@ -182,7 +183,7 @@ def _solve(problem: PlainProblem, size: int) -> tuple[Array, Array, Array]:
         fitted, converged = maximise(problem, fitted)
     (system,), sound = finite(problem.linearise([fitted[0].mean]))
     covariance, edf = (each[:, 0] for each in fitted[0].moments(system))
-    determined = (edf.min(1) > 0.99) & (diagonal(covariance) > 0).all(1)
+    determined = (edf.min(1) > _DETERMINED) & (diagonal(covariance) > 0).all(1)
     return fitted[0].mean[:, 0], covariance, converged & sound & determined
 
 

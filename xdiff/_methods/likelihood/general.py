@@ -5,7 +5,7 @@ them errors of b and of σσᵀ. Each curve is then a weighted regression of its
 the full moments, so the rough Jacobian costs iterations but no bias.
 """
 
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from xdiff._types import Array
 
 #: One step may change the drift by this many standard deviations of the state in a usual step.
 _LONGEST_DRIFT = 1.5
+#: The variance of a correlation's residual is at least this share of (1 − ρ²)², its value in a
+#: normal sample.
+_LEAST_NOISE = 0.1
 
 
 @dataclass(frozen=True)
@@ -83,10 +86,8 @@ class GeneralProblem:
         designs = [design_along(block, step.path) for block in equation.structure.blocks]
         following, gain = step.mean / length[..., None], step.gain
         if self.substeps and observed.instrument.any():
-            weight, later = (
-                observed.instrument[:, None, None],
-                v + self.pace[:, None] * length[..., None],
-            )
+            weight = observed.instrument[:, None, None]
+            later = v + self.pace[:, None] * length[..., None]
             pause = ratio(rows.time.sum(1), self.nobs)[:, None] + 0 * length
             second = advance(equation, theta, later, pause, *course, before=step)
             following = (second.mean - step.mean) / pause[..., None]
@@ -110,9 +111,8 @@ class GeneralProblem:
         excess, whole = sandwich(back, square - V), sandwich(back, V)
         size = np.maximum(diagonal(whole), 1e-12) + observed.floor * scale**2 / length[..., None]
         # The variance is also as uncertain as the decay that hides part of it.
-        hidden = 1 + (rows.share()[..., None] * np.abs(1 - diagonal(step.propagator))).sum(1).clip(
-            0, 1
-        )
+        forgotten = (rows.share()[..., None] * np.abs(1 - diagonal(step.propagator))).sum(1)
+        hidden = 1 + forgotten.clip(0, 1)
         count = reliability * observed.variance_count / (observed.dispersion * hidden)[:, None]
         variance, of_variance = diagonal(excess), count / (2 * size**2)
         regressions.append(
@@ -127,7 +127,9 @@ class GeneralProblem:
             noise = a * b + c * c - 2 * rho * c * (a + b) + rho**2 * (a * a + b * b + 2 * c * c) / 2
             room = 1 - rho**2
             weight = (
-                np.sqrt(count[..., i] * count[..., j]) * room**2 / np.maximum(noise, 0.1 * room**2)
+                np.sqrt(count[..., i] * count[..., j])
+                * room**2
+                / np.maximum(noise, _LEAST_NOISE * room**2)
             )
             regressions.append(Regression(designs[2], eta[2], change / room, weight))
         return regressions, Working(drift, of_drift, variance, of_variance, V, square)
@@ -148,9 +150,8 @@ def choose_links(
 
     As in `average_links`, one linearisation in σ² serves them all.
     """
-    design, logged, residual, weight, _ = astuple(
-        problem.compare([block.mean for block in fitted])[0][1]
-    )
+    found = problem.compare([block.mean for block in fitted])[0][1]
+    design, logged, residual, weight = found.design, found.eta, found.residual, found.weight
     posteriors, evidences = [], []
     for power in LINKS:
         eta = predictor(logged, power)

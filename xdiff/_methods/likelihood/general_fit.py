@@ -28,11 +28,14 @@ from xdiff._types import Array
 
 #: The golden ratio's fractional part, whose multiples spread evenly without a pattern.
 _GOLDEN = 0.6180339887498949
+#: The curves of one variable with covariates are like splines of so many intervals. Those of an
+#: angle go all the way round.
+_KNOTS, _KNOTS_OF_ANGLE = 12, 24
 
 
 def curve_knots(period: float | None) -> int:
     """How rich the curves over one variable are, once the covariates are averaged out."""
-    return 12 if period is None else 24
+    return _KNOTS if period is None else _KNOTS_OF_ANGLE
 
 
 def fit_general(

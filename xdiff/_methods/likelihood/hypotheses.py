@@ -17,6 +17,8 @@ from xdiff._types import Array
 HYPOTHESES = ("constant_sigma2", "linear_drift", "random_walk")
 #: Up to this order, the terms of the state that a null keeps are all but free.
 _SIMPLE = 3
+#: A direction with less than this share of the most information is one that the data cannot see.
+_UNSEEN = 1e-6
 
 
 def marginal(system: System, sites: Array, tested: Array, kept: Array) -> System:
@@ -35,7 +37,7 @@ def wald(system: System, sites: Array, tested: Array, kept: Array) -> Array:
         return np.zeros((2, *system.h.shape[:-1]))
     own = marginal(system, sites, tested, kept)
     values, vectors = np.linalg.eigh(own.H)
-    seen = values > 1e-6 * np.abs(values).max(-1, keepdims=True)
+    seen = values > _UNSEEN * np.abs(values).max(-1, keepdims=True)
     squares = (own.h[..., None, :] @ vectors)[..., 0, :] ** 2 / np.where(seen, values, np.inf)
     return np.array([squares.sum(-1), seen.sum(-1)])
 

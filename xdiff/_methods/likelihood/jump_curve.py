@@ -58,6 +58,5 @@ def jump_variance(axis: Axis, x: Array, time: Array, squares: Array, count: Arra
     )
     (posterior,), _ = maximise(problem, [Posterior.vague(np.zeros((fits, 1, _FUNCTIONS)))])
     rate = problem.rate(posterior.mean)
-    return (
-        rate * squares.sum(1, keepdims=True) / (rate * time).sum(1, keepdims=True)
-    )  # None is lost.
+    # None of the jumps' variance is lost.
+    return rate * squares.sum(1, keepdims=True) / (rate * time).sum(1, keepdims=True)

@@ -27,6 +27,19 @@ _SCALES = np.geomspace(2.2, 150, 56)
 _RATIOS = np.geomspace(0.85, 4.5, 36)
 #: The fit stops getting sharper here: no family is exact, and its grids are not finer.
 _ENOUGH = 3000
+#: Without jumps, a fit has this many large increments, and this many more for each increment.
+#: Errors in the pilot let through far more than a normal tail would. The same for huge ones.
+_STRAY_LARGE, _STRAY_HUGE = (0.06, 2e-5), (0.01, 1e-7)
+#: Between these shares of the variance, large increments go from a trifle to jumps; and between
+#: these values of −log₁₀ p, from chance to jumps.
+_MATTERS, _SIGNIFICANT = (0.003, 0.01), (2, 3.5)
+#: The share of the jumps' variance that is always in doubt, and that which fat tails can add.
+_DOUBT, _DOUBT_OF_TAILS = 0.03, 0.7
+#: From one zone to the next, the log of the scale takes a normal step of the first size, or with
+#: the second weight an exponential one of the third.
+_DRIFT, _LEAP_WEIGHT, _LEAP = 0.08, 0.3, 0.25
+#: E[z²; |z| < cut] for a normal z.
+_INSIDE_CUT = 0.9989
 
 
 class _Families(NamedTuple):
@@ -108,19 +121,18 @@ def find_jumps(rows: Rows, pilot: Pilot, sums: Sums, screens: Array, jumps: Swit
     """The law of the jumps, which is that of none for several variables."""
     counts, tiers = sums.counts, sum_by(rows.tier, rows.count, L.TIERS)
     n = np.maximum(tiers.sum(1), 1)
-    # Errors in the pilot let through far more than a normal tail would.
-    clear = special.pdtrc(counts[:, L.CLEAR] - 1, 0.06 + 2e-5 * n)
-    huge = special.pdtrc(counts[:, L.CLEAR_HUGE] - 1, 0.01 + 1e-7 * n)
+    clear = special.pdtrc(counts[:, L.CLEAR] - 1, _STRAY_LARGE[0] + _STRAY_LARGE[1] * n)
+    huge = special.pdtrc(counts[:, L.CLEAR_HUGE] - 1, _STRAY_HUGE[0] + _STRAY_HUGE[1] * n)
     pvalue = np.fmin(2 * np.fmin(clear, huge), 1.0)
     weights = np.outer(tiers[:, L.LARGE :].any(1), [0, jumps is True, jumps is True]).astype(float)
     if jumps == "auto":
         # Even one huge increment is a jump, if it holds a share of the variance that matters.
-        weights[:, L.HUGE] = matters = ramp(counts[:, L.CLEAR_Z2] / n, 0.003, 0.01)
-        weights[:, L.LARGE] = matters * ramp(-np.log10(pvalue + 1e-300), 2, 3.5)
+        weights[:, L.HUGE] = matters = ramp(counts[:, L.CLEAR_Z2] / n, *_MATTERS)
+        weights[:, L.LARGE] = matters * ramp(-np.log10(pvalue + 1e-300), *_SIGNIFICANT)
         weights[:, L.HUGE] = np.where(tiers[:, L.HUGE] > 0, matters, weights[:, L.LARGE])
 
     hidden, boost = np.ones((2, len(n), L.ZONES))
-    doubt = 0.03 + 0.7 * np.maximum(screens["doubt"], screens["trust"])[:, 0]
+    doubt = _DOUBT + _DOUBT_OF_TAILS * np.maximum(screens["doubt"], screens["trust"])[:, 0]
     chance = (weights * tiers).sum(1) / n
     law = JumpLaw(weights, pvalue, chance, np.zeros(len(n)), hidden, boost, doubt)
     if weights[:, L.LARGE].any():
@@ -154,7 +166,7 @@ def _extrapolate(histogram: Array, exposure: Array) -> tuple[float, Array, Array
     like = np.exp(np.maximum(log_like - peak, -100))
 
     apart = np.log(_SCALES[:, None] / _SCALES)
-    move = np.exp(-((apart / 0.08) ** 2) / 2) + 0.3 * np.exp(-np.abs(apart) / 0.25)
+    move = np.exp(-((apart / _DRIFT) ** 2) / 2) + _LEAP_WEIGHT * np.exp(-np.abs(apart) / _LEAP)
     move /= move.sum(0).max()
     forward, backward = np.ones_like(like), np.ones_like(like)
     for zone in range(1, L.ZONES):
@@ -169,7 +181,7 @@ def _extrapolate(histogram: Array, exposure: Array) -> tuple[float, Array, Array
     by_size = joint.sum(2)
     inside, share = (by_size * families.inside).sum((1, 2)), (by_size * visible).sum((1, 2))
     outside = (by_size * (1 + _SCALES**2 - families.inside) / _SCALES**2).sum((1, 2))
-    hidden = ((1 - p) * 0.9989 + p * inside) / (1 - p * share)
+    hidden = ((1 - p) * _INSIDE_CUT + p * inside) / (1 - p * share)
     purity = seen.sum() / histogram.sum()
     mean = float(by_size[0].sum(1) @ families.mean)
     return p * exposure.sum() / histogram.sum(), hidden, purity**0.3 / outside, mean

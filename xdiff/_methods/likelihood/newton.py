@@ -15,8 +15,10 @@ from xdiff._types import Array
 #: _PATIENCE steps on the tolerance grows.
 _TOLERANCE = 0.3
 _PATIENCE, _MOST_STEPS = 8, 30
-#: A fit that is still moving by more than this per increment has failed.
-_HOPELESS = 2e-3
+#: A fit that is still moving by more than so many tolerances, and this per increment, has failed.
+_RESTLESS, _HOPELESS = 20, 2e-3
+#: Steps halve when they overshoot, and otherwise grow back by this factor.
+_RECOVERY = 1.3
 
 
 class Problem(Protocol):
@@ -53,7 +55,7 @@ def maximise(problem: Problem, start: list[Posterior]) -> tuple[list[Posterior],
         steps = [new.mean - old.mean for new, old in zip(targets, current, strict=True)]
         length, turn = _product(steps, systems, steps), _product(steps, systems, previous)
         # A step that undoes much of the last has overshot.
-        rate = np.where(turn < -0.5 * length, rate / 2, np.minimum(1.3 * rate, 1))
+        rate = np.where(turn < -0.5 * length, rate / 2, np.minimum(_RECOVERY * rate, 1))
         previous = [
             step * (rate[:, None] / np.maximum(excess, 1))[..., None]
             for step, excess in zip(steps, problem.excess(steps), strict=True)
@@ -65,7 +67,7 @@ def maximise(problem: Problem, start: list[Posterior]) -> tuple[list[Posterior],
             for new, old, step in zip(targets, current, previous, strict=True)
         ]
         map_arrays(lambda whole, part, at=active: whole.__setitem__(at, part), result, current)
-        converged[active] = sound & (length < 20 * tolerance + _HOPELESS * problem.nobs)
+        converged[active] = sound & (length < _RESTLESS * tolerance + _HOPELESS * problem.nobs)
         going = sound & (length > tolerance * max(done / _PATIENCE, 1) ** 2)
         if not going.any():
             break

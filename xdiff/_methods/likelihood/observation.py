@@ -20,6 +20,8 @@ from xdiff._types import Array
 #: The drift is read from the following increment once the excess passes about _FAINT, as that one
 #: is free of the noise on the start. Past a decay of _FAST a step, it hardly depends on the drift.
 _FAINT, _FAST = 0.1, 0.25
+#: Up to this weight the following increment is left out, so that clean data need no second step.
+_SLIGHT = 0.02
 #: Weights allow for this share of the pilot's variance, where σ² itself vanishes.
 _FLOOR = 0.005
 #: An increment's variance goes as Δ^(1 − δ). δ is 0 with this chance, and otherwise about ±_SLAB.
@@ -169,7 +171,7 @@ def observe(
 
     strength, decay = (excess.mean**2).max(1), distortion.decay.max(1)
     instrument = strength / (strength + _FAINT**2) / (1 + (decay / _FAST) ** 4)
-    instrument = np.maximum(instrument - 0.02, 0) / 0.98  # So that clean data need no second step.
+    instrument = np.maximum(instrument - _SLIGHT, 0) / (1 - _SLIGHT)
     shift = np.zeros(rows.inputs.shape)
     if pilot.frame.inputs.period is None:
         shift[..., :d] = -centred @ _hidden_pull(distortion, spread, covariance).mT

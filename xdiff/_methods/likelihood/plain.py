@@ -14,6 +14,11 @@ from xdiff._methods.likelihood.observation import Observed
 from xdiff._methods.likelihood.working import Working
 from xdiff._types import Array
 
+#: A step keeps at least this share of the variance σ² Δ, whatever the chain's rounding.
+_LEAST_VARIANCE = 1e-3
+#: The weights allow for a skewness up to this, and for an excess kurtosis of twice these.
+_MOST_SKEW, _HALF_KURTOSES = 1.5, (-0.3, 20)
+
 
 class NodeEquation(Protocol):
     """From coefficients θ (fit, coefficient) to σ² and b at the nodes, per usual step."""
@@ -150,19 +155,18 @@ class PlainProblem:
             changes[:, :classes] / times[..., None, None, None], 2, 0
         )
         following = (values[:, -classes:, 0] - values[:, :classes, 0]) / pause[..., None]
-        process = np.maximum(process, 1e-3 * s[:, None])
+        process = np.maximum(process, _LEAST_VARIANCE * s[:, None])
         # Noise and jumps drown the process' own skew.
         own = (1 - weight[..., 0]) / (
             1 + ratio(observed.jumps, 200 * observed.floor).max(1)[:, None]
         )
-        widest = 1.5 * np.sqrt(process * times[..., None])
+        widest = _MOST_SKEW * np.sqrt(process * times[..., None])
         skew = own * np.clip(third / process, -widest, widest)
         excess = (own * fourth - skew**2 * process) / (2 * process**2 * times[..., None])
         of_variance = of_variance - skew[..., None] * of_mean
         if weight.any():
-            of_following = (changes[:, classes:, 0] - changes[:, :classes, 0]) / pause[
-                ..., None, None
-            ]
+            of_move = changes[:, classes:, 0] - changes[:, :classes, 0]
+            of_following = of_move / pause[..., None, None]
             of_mean = (1 - weight) * of_mean + weight * of_following
 
         step, factor = rows.step, observed.factor[..., 0]
@@ -170,16 +174,15 @@ class PlainProblem:
         slopes = np.zeros(mean.shape)
         slopes[..., :-1] = np.diff(mean) / np.diff(layout.nodes)[:, None]
         persistence = 1 + layout.below(slopes) * step
-        V = observed.variance((variance * step)[..., None, None], persistence[..., None, None])[
-            ..., 0, 0
-        ]
+        as_matrices = (each[..., None, None] for each in (variance * step, persistence))
+        V = observed.variance(*as_matrices)[..., 0, 0]
         predicted = (
             (layout.smoothly_at_rows(mean) * step)[..., None],
             layout.smoothly_at_rows(following)[..., None],
         )
         first, square = (error.reshape(V.shape) for error in observed.errors(*predicted))
         second = square - V - factor * layout.at_rows(skew) * first
-        spread, shape = V + observed.floor[..., 0], 1 + layout.at_rows(excess.clip(-0.3, 20))
+        spread, shape = V + observed.floor[..., 0], 1 + layout.at_rows(excess.clip(*_HALF_KURTOSES))
         dispersion = np.maximum(
             observed.dispersion / (rows.share(rows.count) * shape).sum(1)[:, None], 1
         )

@@ -188,9 +188,8 @@ class LikelihoodSolver(Solver):
                 with np.errstate(all="ignore"):  # A fit that overflows gets a status.
                     misfit[:, at] = self._fit_alike(part, own, int(kinds[at[0]]))
                 records[at] = part
-            except (
-                np.linalg.LinAlgError
-            ):  # One fit that breaks down must not take the others along.
+            except np.linalg.LinAlgError:
+                # One fit that breaks down must not take the others along.
                 if len(at) > 1:
                     waiting += np.array_split(at, 2)
                 else:
@@ -212,9 +211,8 @@ class LikelihoodSolver(Solver):
 def _is_redundant(rows: Rows) -> Array:
     """Whether some combination of the variables never moves, or always by the same amount."""
     share = rows.share(rows.count)[..., None]
-    rate = (share * rows.mean).sum(1, keepdims=True) / (share * rows.step[..., None]).sum(
-        1, keepdims=True
-    ).clip(1e-300)
+    step = (share * rows.step[..., None]).sum(1, keepdims=True)
+    rate = (share * rows.mean).sum(1, keepdims=True) / step.clip(1e-300)
     apart = rows.mean - rate * rows.step[..., None]
     covariance = (share * apart).mT @ apart + np.einsum("fr,frij->fij", share[..., 0], rows.scatter)
     size = np.sqrt(diagonal(covariance) + rate[:, 0] ** 2 + 1e-300)[..., None]

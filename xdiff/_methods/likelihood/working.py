@@ -37,9 +37,8 @@ class Working:
         covariance = covariance + 1e-12 * np.eye(d) * np.abs(covariance).max((2, 3), keepdims=True)
         misfit = np.einsum("...ij,...ji->...", np.linalg.inv(covariance), self.square)
         each = -(d * np.log(2 * np.pi) + np.linalg.slogdet(covariance)[1] + misfit) / 2
-        return (rows.count * (each + aside * np.log(chance) + (1 - aside) * np.log1p(-chance))).sum(
-            1
-        )
+        each = each + aside * np.log(chance) + (1 - aside) * np.log1p(-chance)
+        return (rows.count * each).sum(1)
 
     def misfit(self, rows: Rows, edf: Array) -> tuple[Array, Array]:
         """The log likelihood lost per increment in bins of the first input, and its p-value."""

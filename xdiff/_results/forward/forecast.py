@@ -320,9 +320,8 @@ def _of_series(
     shape = (len(state), d, members)
     # A clock that is held has its own mean, from which the anomaly is then measured.
     if any(c.keyword in at for c in model.covariates if c.kind != "driver"):
-        state = (value - each[0].level(inputs[..., 0, :]).reshape(-1, d, 1)) / each[0].scale[
-            :, None
-        ]
+        level = each[0].level(inputs[..., 0, :]).reshape(-1, d, 1)
+        state = (value - level) / each[0].scale[:, None]
     if (doubt > 0).any():
         state = state + np.sqrt(doubt) * rng.standard_normal(shape)
     memory = origins.memory[series].reshape(len(state), d, 1, -1)
