@@ -52,8 +52,8 @@ class GeneralProblem:
     pace: Array
     directions: Array
     substeps: int = field(metadata=SHARED)
-    #: (fit, variable): without substeps, the rate at which each variable is taken to relax.
-    decay: Array | None = None
+    #: Without substeps: the matrix of the linear drift that the step is corrected for, if any.
+    linear: Array | None = None
 
     @property
     def nobs(self) -> Array:
@@ -76,7 +76,7 @@ class GeneralProblem:
         step = (
             advance(equation, theta, v, length, *course)
             if self.substeps
-            else euler(equation, theta, v, length, self.decay)
+            else euler(equation, theta, v, length, self.linear)
         )
 
         def design_along(block: str, path: list[Array]) -> Array:

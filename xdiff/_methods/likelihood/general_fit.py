@@ -15,6 +15,7 @@ from xdiff._methods.likelihood.equation import Equation
 from xdiff._methods.likelihood.general import GeneralProblem, Regression, choose_links
 from xdiff._methods.likelihood.general_start import problem_of
 from xdiff._methods.likelihood.hypotheses import tests_of
+from xdiff._methods.likelihood.linear import with_memory
 from xdiff._methods.likelihood.long_run import slow_gains
 from xdiff._methods.likelihood.mixture import Mixture
 from xdiff._methods.likelihood.newton import finite, maximise
@@ -52,7 +53,8 @@ def fit_general(
     regressions, working = replace(problem, equation=equation).compare([p.mean for p in fitted])
     # Where no diffusion matches the increments, the step is corrected as in a linear model.
     if (lost := ~converged & (substeps > 0)).any():
-        plainer = take(replace(problem, substeps=0, decay=batch.distortion.decay), lost)
+        linear = with_memory(batch.observed.rows)[1] * (request.inputs.period is None)
+        plainer = take(replace(problem, substeps=0, linear=linear), lost)
         second, again = maximise(plainer, take(start, lost))
         found = (plainer.equation, second, again, plainer.compare([p.mean for p in second]))
         first = (equation, fitted, converged, (regressions, working))

@@ -9,6 +9,7 @@ linear equations that they give. So V stays positive, and a linear model is exac
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import expm
 
 from xdiff._arrays import diagonal, ramp
 from xdiff._methods.likelihood.equation import Equation, assemble
@@ -52,19 +53,19 @@ def sandwich(outer: Array, inner: Array) -> Array:
 
 
 def euler(
-    equation: Equation, theta: list[Array], v: Array, length: Array, decay: Array | None = None
+    equation: Equation, theta: list[Array], v: Array, length: Array, linear: Array | None = None
 ) -> Step:
-    """The moments of an infinitesimal step, or those under one ``decay`` (fit, variable) each."""
-    functions, span = equation.functions(v), length[..., None]
+    """The moments of an infinitesimal step; or, given the matrix A of a ``linear`` drift, those of
+    a step that passes b and σ through that drift's gain in a usual step."""
+    functions, span = equation.functions(v), length[..., None, None]
     b, s = equation.drift(functions, theta[0]), equation.variances(functions, theta[1])
-    lost = 0 * b + np.maximum(0 if decay is None else decay[:, None] * span, 1e-12)
-    of_mean, of_variance = (-np.expm1(-k * lost) / (k * lost) * span for k in (1, 2))
-    noise, one = (
-        assemble(s * of_variance, equation.correlations(functions, theta)),
-        np.eye(b.shape[-1]),
-    )
-    gain, propagator = of_mean[..., None] * one, np.exp(-lost)[..., None] * one
-    return Step(b * of_mean, noise, gain, propagator, [functions], np.ones(length.shape))
+    d = b.shape[-1]
+    joint = np.zeros((len(b), 2 * d, 2 * d))
+    joint[:, :d, :d], joint[:, :d, d:] = 0 if linear is None else linear, np.eye(d)
+    propagator, gain = np.split(expm(joint)[:, None, :d] + 0 * span, 2, -1)
+    noise = sandwich(gain, assemble(s, equation.correlations(functions, theta)))
+    mean, sure = apply(gain * span, b), np.ones(length.shape)
+    return Step(mean, noise * span, gain * span, propagator, [functions], sure)
 
 
 def advance(
