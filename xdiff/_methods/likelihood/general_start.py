@@ -20,6 +20,9 @@ from xdiff._types import Array
 #: A substep spans at most this much decay, or this share of a cycle. A linear drift is exact, and
 #: bears more. Past the most substeps, rows lose weight instead.
 _DECAY, _LINEAR_DECAY, _TURN, _MOST_SUBSTEPS = 0.25, 0.7, 0.045, 6
+#: Where the decay varies with the state, a substep spans less of that variation. It is looked for
+#: among a few variables only, as many have no room for curves.
+_UNEVEN_DECAY, _FEW = 0.1, 4
 #: The ridge of the start, which keeps nearly collinear columns from trading huge coefficients.
 _RIDGE, _NO_RIDGE = 1e-2, 1e-9
 #: A random walk seems to have under the first count of relaxation times. The second is far more.
@@ -31,8 +34,20 @@ def substeps_for(batch: Batch) -> Array:
     decay = np.maximum(np.abs(with_memory(batch.observed.rows)[2]), batch.distortion.decay).max(1)
     needed = decay / (_LINEAR_DECAY if frame.inputs.linear else _DECAY)
     needed = np.maximum(needed, (frame.pace * frame.inputs.periodic).max(1) / _TURN)
+    if not frame.inputs.linear and frame.inputs.variables <= _FEW:
+        needed = np.maximum(needed, _unevenness(batch) / _UNEVEN_DECAY)
     longest = np.sqrt((rows.share() * rows.length**2).sum(1))
     return np.ceil(needed * longest).clip(1, _MOST_SUBSTEPS).astype(int)
+
+
+def _unevenness(batch: Batch) -> Array:
+    """How far the pilot's decay in a step varies from state to state, where it varies most."""
+    rows, nudge, found = batch.rows, 1e-3, []
+    mean, share = batch.pilot.rates(rows.inputs)[0], rows.share()
+    for i, direction in enumerate(np.eye(rows.inputs.shape[-1])[: mean.shape[-1]]):
+        slope = (batch.pilot.rates(rows.inputs + nudge * direction)[0] - mean)[..., i] / nudge
+        found.append((share * (slope - (share * slope).sum(1, keepdims=True)) ** 4).sum(1) ** 0.25)
+    return np.max(found, 0)
 
 
 def _equation(batch: Batch, catalogue: Catalogue) -> Equation:
