@@ -43,7 +43,8 @@ class Batch:
     def natural_units(self) -> tuple[Array, Array]:
         """The typical σ², and the size of a drift that would matter, each (fit, variable).
 
-        That drift is the one that would hold the data together, or the one that they show.
+        That drift is the one that would hold the data together, or the one that they show well
+        beyond the pilot's own noise.
         """
         rows, d = self.rows, self.rows.mean.shape[-1]
         (mean, variance), share = self.pilot.moments(rows), rows.share()[..., None]
@@ -52,7 +53,8 @@ class Batch:
         spread = (share * (x - (share * x).sum(1, keepdims=True)) ** 2).sum(1)
         holding = (share * variance).sum(1) / (2 * np.sqrt(spread + 1e-12))
         level = np.exp((share * np.log(self.process_variance(variance))).sum(1))
-        return level, np.sqrt(holding**2 + (share * mean**2).sum(1))
+        noise = 3 * self.pilot.spent * (share * variance).sum(1) / rows.time.sum(1, keepdims=True)
+        return level, np.sqrt(holding**2 + np.maximum((share * mean**2).sum(1) - noise, 0))
 
     def process_variance(self, observed: Array) -> Array:
         """Roughly σ², from variances (fit, point, variable) of an observed usual step."""
