@@ -323,17 +323,18 @@ def test_volatility_beyond_the_levels_seen_is_followed():
     assert spread.mean() == pytest.approx(np.diff(wild).std(), rel=0.3)
 
 
-def test_means_of_collinear_variables_score_as_their_modes_do():
-    rng = np.random.default_rng(0)
-    fine = [lfilter([1], [1, -np.exp(-k / 10)], rng.normal(size=10_000)) for k in (0.02, 0.2, 0.6)]
-    modes = pd.DataFrame(np.reshape(fine, (3, -1, 10)).mean(2).T, columns=list("abc"))
+@pytest.mark.parametrize("span", [1, 10], ids=["snapshots", "means"])
+def test_collinear_variables_are_fitted_as_their_modes_are(span):
+    rng, rates = np.random.default_rng(0), [0.02, 0.2, 0.6]
+    fine = [lfilter([1], [1, -np.exp(-k / 10)], rng.normal(size=20_000)) for k in rates]
+    modes = pd.DataFrame(np.reshape(fine, (3, -1, 10))[..., :span].mean(2).T, columns=list("abc"))
     # A yield curve's level, slope and curvature.
     loadings = np.array([[1, 0.2, 0.03], [1, 0, -0.05], [1, -0.2, 0.03]])
     curve = modes.dot(loadings.T).set_axis(modes.columns, axis=1)
-    of_modes, of_curve = (
-        xdiff.fit(each, model="linear").loglikeobs(each).mean().item() for each in (modes, curve)
-    )
-    assert of_curve + np.linalg.slogdet(loadings)[1] == pytest.approx(of_modes, abs=0.12)
+    of_modes, of_curve = (xdiff.fit(each, model="linear") for each in (modes, curve))
+    np.testing.assert_allclose(of_curve.linearize().restoring_rate, rates, rtol=0.35)
+    loss = of_modes.loglikeobs(modes) - of_curve.loglikeobs(curve) - np.linalg.slogdet(loadings)[1]
+    assert abs(loss.mean()) < 0.12
 
 
 def test_a_dimension_named_period_keeps_its_name():

@@ -43,8 +43,9 @@ class Pilot(ABC):
     cells: Cells
     #: (fit, class, variable, 2): factors of the mean and of the variance, for each class of step.
     by_class: Array
-    #: (fit, variable): the mean derivative of the mean move by its own variable, the variance of
-    #: that mean over that of the residuals, and the degrees of freedom that it spent.
+    #: (fit, variable): the mean derivative of the mean move by its own variable (with those that
+    #: are `tied` to it), the variance of that mean over that of the residuals, and the degrees of
+    #: freedom that it spent.
     slope: Array
     pull: Array
     spent: Array

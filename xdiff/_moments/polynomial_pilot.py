@@ -7,12 +7,13 @@ from typing import Self
 
 import numpy as np
 
-from xdiff._arrays import diagonal, take
+from xdiff._arrays import diagonal, ratio, take
 from xdiff._moments.frame import harmonics
 from xdiff._moments.increments import Increments
 from xdiff._moments.inputs import Inputs
 from xdiff._moments.pilot import Pilot, Residuals
 from xdiff._moments.rows import Rows
+from xdiff._moments.ties import tied
 from xdiff._products import products, sums_in_spells
 from xdiff._types import Array
 
@@ -136,8 +137,9 @@ class PolynomialPilot(Pilot):
         coefficients = np.concatenate([slopes, 0 * slopes], -1)
         coefficients[:, used, d:] = logs
         nudge, slope = 1e-4, np.empty((len(n), d))
+        directions = _directions(rows, rows.mean - mean * exposure)
         for i in range(d):
-            moved = self._design(rows.inputs + nudge * (np.arange(len(inputs)) == i))
+            moved = self._design(rows.inputs + nudge * directions[:, None, i])
             slope[:, i] = (share * ((moved - design) @ slopes[..., [i]])).sum((1, 2)) / nudge
         spread = (mean - (share * mean).sum(1, keepdims=True)) ** 2
         return replace(
@@ -147,6 +149,16 @@ class PolynomialPilot(Pilot):
             pull=(share * spread / variance).sum(1),
             spent=np.repeat((n >= of_mean).sum(1, keepdims=True), d, 1).astype(float),
         )
+
+
+def _directions(rows: Rows, errors: Array) -> Array:
+    """How the inputs move with each variable, (fit, variable, input). Tied ones take the others
+    along, as their shocks do."""
+    squares = rows.scatter + errors[..., None] * errors[..., None, :]
+    covariance = np.einsum("fr,frij->fij", rows.share(rows.count), squares)
+    together = ratio(covariance, diagonal(covariance)[..., None])
+    d, width = errors.shape[-1], rows.inputs.shape[-1]
+    return np.where(tied(covariance)[..., None], together, np.eye(d)) @ np.eye(d, width)
 
 
 def _regress(design: Array, responses: Array, weights: Array) -> Array:

@@ -15,6 +15,7 @@ from xdiff._methods.residual_moments import ResidualMoments
 from xdiff._moments import layout as L
 from xdiff._moments.pilot import Pilot
 from xdiff._moments.rows import Rows
+from xdiff._moments.ties import pooled, tied
 from xdiff._types import Array
 
 #: The drift is read from the following increment once the excess passes about _FAINT, as that one
@@ -27,23 +28,6 @@ _FLOOR = 0.005
 #: An increment's variance goes as Δ^(1 − δ). δ is 0 with this chance, and otherwise about ±_SLAB.
 #: A nonlinear drift makes δ seem to be ±_BLUR at fine steps, and ±_COARSE_BLUR more at coarse ones.
 _PROPORTIONAL, _SLAB, _BLUR, _COARSE_BLUR = 0.95, 0.6, 0.04, 0.15
-#: A variable is tied if the others' moves explain over this share of the variance of its own. The
-#: moves of a mean and of a snapshot of one process share 0.75.
-_TIED = 0.8
-
-
-def tied(covariance: Array) -> Array:
-    """Which variables are nearly collinear with others, from the covariance of their moves."""
-    deviations = np.sqrt(diagonal(covariance) + 1e-300)[..., None]
-    correlation = np.nan_to_num(covariance / deviations / deviations.mT)
-    precision = np.linalg.inv(correlation + 1e-9 * np.eye(covariance.shape[-1]))
-    return diagonal(precision) > 1 / (1 - _TIED)
-
-
-def pooled(values: Array, ties: Array) -> Array:
-    """Values (..., variable), with their mean in place of those of the tied variables."""
-    mean = (values * ties).sum(-1, keepdims=True) / np.maximum(ties.sum(-1, keepdims=True), 1)
-    return np.where(ties, mean, values)
 
 
 @dataclass(frozen=True)
@@ -172,6 +156,8 @@ def observe(
     strength, decay = (excess.mean**2).max(1), distortion.decay.max(1)
     instrument = strength / (strength + _FAINT**2) / (1 + (decay / _FAST) ** 4)
     instrument = np.maximum(instrument - _SLIGHT, 0) / (1 - _SLIGHT)
+    # The next step says next to nothing of a fast mode, which tied variables may hide.
+    instrument *= ~tied(covariance).any(1) | (excess.noisy > 0.5).any(1)
     shift = np.zeros(rows.inputs.shape)
     if pilot.frame.inputs.period is None:
         shift[..., :d] = -centred @ _hidden_pull(distortion, spread, covariance).mT
@@ -216,9 +202,10 @@ def _hidden_pull(distortion: Distortion, spread: Array, covariance: Array) -> Ar
     diagonal(N)[:] += distortion.noise
     root = np.linalg.cholesky(spread)
     white = np.linalg.inv(root)
-    # Noise cannot be more than all of the variance, in any direction.
+    # In no direction can noise, or what a step adds, be more than all of the variance.
+    least = np.where(tied(covariance).any(1), -(share**2).max(1), -1)[:, None]
     lost, directions = np.linalg.eigh(white @ N @ white.mT)
-    return root @ (directions * lost.clip(-1, 0.9)[:, None]) @ directions.mT @ white
+    return root @ (directions * lost.clip(least, 0.9)[:, None]) @ directions.mT @ white
 
 
 def _by_step(rows: Rows, squares: Array, count: Array, distortion: Distortion) -> Array:

@@ -42,6 +42,9 @@ _WITH_MEMORY, _CLUSTERS, _POWERS = 5e-3, 0.9, 12
 #: The amplitude, about 4.5, of a variable's own line among several. It is wide, but keeps nearly
 #: collinear variables from trading huge slopes.
 _OWN_LINE = 14
+#: The slopes of a linear model have a prior this many times wider than other free coefficients.
+#: Among nearly collinear variables they are large, and shrinking them would slow the fast modes.
+_FLAT = 100.0
 
 #: A function: its input, its order from 1, and whether it is a line that goes on beyond the data.
 Function = tuple[int, int, bool]
@@ -228,7 +231,10 @@ class Catalogue:
             if wandering.any() and any(function[0] < d for function in kind.terms[0][0]):
                 chance *= min(_WANDERING[block] / kind.chance, 1) ** wandering
                 free = free & (wandering < 0.5)[:, None, None]
-            found.append(Terms(columns, _priors(kind, chance), free))
+            priors = _priors(kind, chance)
+            if kind.free == "all" and kind.terms[0][0] and d > 1:
+                priors = [replace(each, features=_FLAT * each.features) for each in priors]
+            found.append(Terms(columns, priors, free))
             if kind.free == "own" and d > 1:
                 found[-1] = replace(found[-1], widest=_OWN_LINE)
         return found

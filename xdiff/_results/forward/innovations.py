@@ -8,7 +8,6 @@ from scipy import special
 
 from xdiff._arrays import diagonal
 from xdiff._methods.likelihood.moment_equations import apply
-from xdiff._methods.likelihood.observation import pooled
 from xdiff._moments import layout as L
 from xdiff._moments.blocks import Context
 from xdiff._moments.frame import Frame
@@ -95,7 +94,8 @@ class Innovations:
         for _ in range(rounds):
             self.error = np.zeros(moves.shape)
             self.covariance, propagator = np.zeros((2, *moves.shape, d))
-            (variance, carried), blur = np.zeros((2, *moves.shape)), noise.copy()
+            variance, blur = np.zeros(moves.shape), noise.copy()
+            ties = np.zeros(moves.shape, bool)
             for process, at in self._shares(self.used):
                 length, start, own = self._time[at] / process.step, v[at], seen[process]
                 start[:, :d] += offset[at]
@@ -108,13 +108,13 @@ class Innovations:
                     self.error[at] += apply(propagator[at], offset[at]) - offset[at]
                     usual = diagonal(covariance) / np.maximum(length, 1)[:, None]
                     variance[at], kept[at] = own.gain * diagonal(covariance), own.innovation
-                    carried[at] = pooled(diagonal(propagator[at]), process.character.ties)
+                    ties[at] = process.character.ties
                     blur[at] += own.smoothing * usual
                     steady[at] = own.smoothing * own.update * usual
             self.doubt = noise
             if not direct:
                 self.error, spread, offset, doubt = filtered(
-                    self.error, propagator, carried, variance, blur, self.used
+                    self.error, propagator, ties, variance, blur, self.used
                 )
                 self.doubt = (doubt - np.roll(steady, 1, 0)).clip(0) * (noise > 0)
                 root = np.sqrt(np.minimum(kept, spread / (diagonal(self.covariance) + 1e-300)))

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from xdiff._arrays import diagonal, ratio
 from xdiff._jit import frozen, kernel
-from xdiff._methods.likelihood.observation import pooled
+from xdiff._moments.ties import pooled
 from xdiff._types import Array
 
 #: Corrections under this share of a step's variance are not worth a filter.
@@ -92,46 +93,50 @@ class Observation:
 
 
 def filtered(
-    residual: Array, propagator: Array, carried: Array, variance: Array, noise: Array, used: Array
+    residual: Array, propagator: Array, ties: Array, variance: Array, noise: Array, used: Array
 ) -> tuple[Array, Array, Array, Array]:
     """The Kalman filter along observations, which starts afresh after each that is not ``used``.
 
     The arguments are, for the step from each observation (observation, variable): its residual if
-    the value were the state, Φ, the share φ of a variable's own error that is carried on, the
-    process' variance, and the variance of the noise. Returns the innovation ε and its variance S,
-    and at each observation δ = E[state] − value and the state's variance P:
+    the value were the state, Φ, which variables are tied, the process' variance, and the variance
+    of the noise. Returns the innovation ε and its variance S, and at each observation
+    δ = E[state] − value and the state's variance P:
 
-        ε = residual − Φ δ,    S = φ² P + variance + noise,    δ′ = −ε noise / S.
+        ε = residual − Φ δ,    S = Φ² P + variance + noise,    δ′ = −ε noise / S.
     """
     out = np.zeros((4, *residual.shape))
-    arrays = [*map(frozen, (residual, propagator, carried, variance, noise, used)), out]
-    _filter(*arrays)
-    return out[0], out[1], out[2], out[3]
+    innovation, spread, offset, doubt = out
+    carried = pooled(diagonal(propagator), ties)
+    _variances(*map(frozen, (carried, variance, noise, used)), spread, doubt)
+    share = pooled(ratio(noise, spread), ties)
+    _means(*map(frozen, (residual, propagator, share, used)), innovation, offset)
+    return innovation, spread, offset, doubt
 
 
 @kernel
-def _filter(
-    residual: Array,
-    propagator: Array,
-    carried: Array,
-    variance: Array,
-    noise: Array,
-    used: Array,
-    out: Array,
+def _variances(
+    carried: Array, variance: Array, noise: Array, used: Array, spread: Array, doubt: Array
 ) -> None:
-    innovation, spread, offset, doubt = out[0], out[1], out[2], out[3]
-    count, d = residual.shape
+    count, d = variance.shape
     for t in range(count):
         for i in range(d):
             if t == 0 or not used[t - 1]:
                 doubt[t, i] = noise[t, i]
             if not used[t]:
                 continue
+            ahead = carried[t, i] ** 2 * doubt[t, i] + variance[t, i]
+            spread[t, i] = max(ahead + noise[t, i], _LEAST * (variance[t, i] + noise[t, i]))
+            doubt[t + 1, i] = noise[t, i] * (1 - noise[t, i] / spread[t, i])
+
+
+@kernel
+def _means(
+    residual: Array, propagator: Array, share: Array, used: Array, innovation: Array, offset: Array
+) -> None:
+    count, d = residual.shape
+    for t in range(count):
+        for i in range(d if used[t] else 0):
             error = residual[t, i]
             for j in range(d):
                 error -= propagator[t, i, j] * offset[t, j]
-            ahead = carried[t, i] ** 2 * doubt[t, i] + variance[t, i]
-            total = max(ahead + noise[t, i], _LEAST * (variance[t, i] + noise[t, i]))
-            innovation[t, i], spread[t, i] = error, total
-            offset[t + 1, i] = -error * noise[t, i] / total
-            doubt[t + 1, i] = noise[t, i] * (1 - noise[t, i] / total)
+            innovation[t, i], offset[t + 1, i] = error, -error * share[t, i]

@@ -14,9 +14,9 @@ from xdiff._jit import frozen
 from xdiff._methods.likelihood.chain import cumulants
 from xdiff._methods.likelihood.equation import valid
 from xdiff._methods.likelihood.moment_equations import advance, euler
-from xdiff._methods.likelihood.observation import pooled, tied
 from xdiff._moments.frame import Frame
 from xdiff._moments.inputs import MEMORY_KINDS, Inputs
+from xdiff._moments.ties import pooled, tied
 from xdiff._results.covariance import square_root
 from xdiff._results.curves import below, jump_variance
 from xdiff._results.dynamics import DRAWS, coefficients, domain, draws
