@@ -17,6 +17,7 @@ _OBSERVATION = {
     "observed_factor": Field("variance of an observed increment over the process' own"),
     "observed_offset": Field("variance that noise adds to an increment", units=(2, 0)),
     "observed_lag": Field("steps over which the process has an observed increment's mean"),
+    "observed_tied": Field("1 if nearly collinear with other variables, and corrected with them"),
     "free_excess": Field("fall in log sigma2 if noise and averaging had a flat prior"),
     "free_excess_std": Field("standard deviation of that fall"),
 }

@@ -44,6 +44,8 @@ class Distortion:
     factor: Array
     offset: Array
     lag: Array
+    #: Whether it is `tied`, and so shares its smoothing and its factor.
+    ties: Array
 
     @classmethod
     def of(
@@ -55,9 +57,10 @@ class Distortion:
         # Both as shares of the residuals' variance.
         smoothing = excess.smoothed * (rho / lag_one_of_means(decay) - 1) * phi / rho / room
         rest = (1 - phi / rho) / room - smoothing
-        # Noise is independent among variables, and tied ones have too little of their own to lose.
+        # Noise is independent among variables, and tied ones have little variance of their own. So
+        # they share whatever is not likely to be noise.
         ties = tied(covariance)
-        shared = np.minimum(rest, 0) * ties
+        shared = rest * (ties & ((rest < 0) | (excess.noisy <= 0.5)))
         smoothing, noise = smoothing + shared, (rest - shared) * moments.variance / shown
         gain = (np.sinh(decay / 2) / (decay / 2)) ** (2 * excess.smoothed)
         signal = phi / rho * (1 - rho**2) / room
@@ -65,7 +68,7 @@ class Distortion:
         lag = np.minimum(-np.log(phi) / decay, 5)
         # Unlike corrections would swamp the small differences between tied variables.
         smoothing, factor = pooled(smoothing, ties), pooled(factor, ties)
-        return cls(decay, noise, smoothing * variance, factor, noise * (1 + phi * rho), lag)
+        return cls(decay, noise, smoothing * variance, factor, noise * (1 + phi * rho), lag, ties)
 
 
 @dataclass(frozen=True)
@@ -157,7 +160,7 @@ def observe(
     instrument = strength / (strength + _FAINT**2) / (1 + (decay / _FAST) ** 4)
     instrument = np.maximum(instrument - _SLIGHT, 0) / (1 - _SLIGHT)
     # The next step says next to nothing of a fast mode, which tied variables may hide.
-    instrument *= ~tied(covariance).any(1) | (excess.noisy > 0.5).any(1)
+    instrument *= ~distortion.ties.any(1) | (excess.noisy > 0.5).any(1)
     shift = np.zeros(rows.inputs.shape)
     if pilot.frame.inputs.period is None:
         shift[..., :d] = -centred @ _hidden_pull(distortion, spread, covariance).mT
@@ -203,7 +206,7 @@ def _hidden_pull(distortion: Distortion, spread: Array, covariance: Array) -> Ar
     root = np.linalg.cholesky(spread)
     white = np.linalg.inv(root)
     # In no direction can noise, or what a step adds, be more than all of the variance.
-    least = np.where(tied(covariance).any(1), -(share**2).max(1), -1)[:, None]
+    least = np.where(distortion.ties.any(1), -(share**2).max(1), -1)[:, None]
     lost, directions = np.linalg.eigh(white @ N @ white.mT)
     return root @ (directions * lost.clip(least, 0.9)[:, None]) @ directions.mT @ white
 

@@ -231,6 +231,7 @@ def _describe_observation(records: Array, batch: Batch) -> None:
         "observed_factor": distortion.factor,
         "observed_offset": distortion.offset * scale**2,
         "observed_lag": distortion.lag,
+        "observed_tied": distortion.ties,
         "free_excess": excess.free_mean - excess.mean,
         "free_excess_std": np.sqrt(np.maximum(excess.free_std**2 - excess.variance, 0)),
     }.items():

@@ -107,9 +107,9 @@ def filtered(
     out = np.zeros((4, *residual.shape))
     innovation, spread, offset, doubt = out
     carried = pooled(diagonal(propagator), ties)
-    _variances(*map(frozen, (carried, variance, noise, used)), spread, doubt)
+    _variances(frozen(carried), frozen(variance), frozen(noise), frozen(used), spread, doubt)
     share = pooled(ratio(noise, spread), ties)
-    _means(*map(frozen, (residual, propagator, share, used)), innovation, offset)
+    _means(frozen(residual), frozen(propagator), frozen(share), frozen(used), innovation, offset)
     return innovation, spread, offset, doubt
 
 

@@ -16,7 +16,7 @@ from xdiff._methods.likelihood.equation import valid
 from xdiff._methods.likelihood.moment_equations import advance, euler
 from xdiff._moments.frame import Frame
 from xdiff._moments.inputs import MEMORY_KINDS, Inputs
-from xdiff._moments.ties import pooled, tied
+from xdiff._moments.ties import pooled
 from xdiff._results.covariance import square_root
 from xdiff._results.curves import below, jump_variance
 from xdiff._results.dynamics import DRAWS, coefficients, domain, draws
@@ -142,7 +142,7 @@ class Process(ABC):
         )
         correlation = (noise / deviations[..., None] / deviations[:, None]).mean(0)
         rates = jacobian if d == 1 else np.linalg.eigvals(jacobian)
-        ties = tied(correlation)
+        ties = self.record["observed_tied"][0] > 0 if d > 1 else np.zeros(1, bool)
         return Character(
             pooled(-diagonal(jacobian).mean(0), ties), (deviations**2).mean(0), correlation, ties,
             float(np.abs(rates).max()), diagonal(bends),
