@@ -168,8 +168,8 @@ def _read_paths(model: Model, data: Any, by: Any) -> tuple[Paths, list[int]]:
     if about.group_dim and by is None:
         if about.group_dim not in widest.coords:
             raise ValueError(
-                "The fit was grouped by an array of labels. Pass the labels again with by=, or as "
-                f"the coordinate {about.group_dim!r}."
+                "The fit was grouped by an array of labels. Pass the labels again as the "
+                f"coordinate {about.group_dim!r}. resid() and loglikeobs() also take by=."
             )
         by = about.group_dim
     time_dim = reading.pop("time_dim")
