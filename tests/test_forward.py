@@ -324,8 +324,9 @@ def test_volatility_beyond_the_levels_seen_is_followed():
 
 
 @pytest.mark.parametrize("span", [1, 10], ids=["snapshots", "means"])
-def test_collinear_variables_are_fitted_as_their_modes_are(span):
-    rng, rates = np.random.default_rng(1), [0.02, 0.2, 0.6]
+@pytest.mark.parametrize("seed", range(3))
+def test_collinear_variables_are_fitted_as_their_modes_are(span, seed):
+    rng, rates = np.random.default_rng(seed), [0.02, 0.2, 0.6]
     fine = [lfilter([1], [1, -np.exp(-k / 10)], rng.normal(size=20_000)) for k in rates]
     modes = pd.DataFrame(np.reshape(fine, (3, -1, 10))[..., :span].mean(2).T, columns=list("abc"))
     # A yield curve's level, slope and curvature.

@@ -12,8 +12,11 @@ from xdiff._types import Array
 MEMORY_KINDS = ("surge", "level", "momentum", "last")
 #: Above this many inputs, bins would be too wide, and each increment is a row of its own.
 MOST_BINNED = 5
-#: So it is with memory, whose bins are the widest, in a series of up to this many observations.
+#: So it is with memory, whose bins are the widest, in a series of fewer than this many observations.
 MOST_SINGLES = 1 << 16
+#: And with three variables or more below this many, where bins would save little, and would hide
+#: the small differences between variables that are nearly collinear.
+_FEW_SINGLES = 1 << 13
 
 
 @dataclass(frozen=True)
@@ -72,9 +75,10 @@ class Inputs:
 
     @property
     def binned(self) -> bool:
-        return len(self) <= MOST_BINNED and not (self.remembers and self.size <= MOST_SINGLES)
+        singles = MOST_SINGLES if self.remembers else _FEW_SINGLES * (self.variables > 2)
+        return len(self) <= MOST_BINNED and self.size >= singles and not self.crossed
 
     @property
     def crossed(self) -> bool:
         """Whether the pass keeps cross moments, in place of bins or single increments."""
-        return self.linear and not self.covariates and not self.binned
+        return self.linear and not self.covariates and self.variables > 1
