@@ -66,6 +66,8 @@ def _equation(batch: Batch, catalogue: Catalogue) -> Equation:
         nodes.append(axis.nodes)
         table.append(axis.table[..., orders])
     level, unit = batch.natural_units()
+    if (ties := batch.distortion.ties).any():  # Their slopes are those of their fastest mode.
+        unit = np.hypot(unit, ties * np.abs(with_memory(rows)[2]).max(1, keepdims=True) / 2)
     return Equation(
         structure, np.stack(nodes, 1), np.concatenate(table, -1), unit, level, 0 * level
     )
@@ -101,7 +103,10 @@ def problem_of(
     directions = symmetric_root(correlations)[0]
 
     blocks = equation.structure.blocks
-    terms = [catalogue.terms(block, _wandering(batch, equation)) for block in blocks]
+    terms = [
+        catalogue.terms(block, _wandering(batch, equation), batch.distortion.ties)
+        for block in blocks
+    ]
     problem = GeneralProblem(
         replace(observed, rows=rows), equation, terms, frame.pace, directions, substeps
     )

@@ -216,8 +216,12 @@ class Catalogue:
         )  # fmt: skip
         return cls(structure, kinds)
 
-    def terms(self, block: str, wandering: Array) -> list[Terms]:
-        """``wandering`` says from 0 to 1 whether each fit's state is a random walk's."""
+    def terms(self, block: str, wandering: Array, ties: Array) -> list[Terms]:
+        """``wandering`` says from 0 to 1 whether each fit's state is a random walk's.
+
+        Variables with ``ties`` (fit, variable) act through their differences, so none of their
+        lines in each other can be left out alone.
+        """
         fits = len(wandering)
         d, first, found = self.structure.variables, 0, []
         for kind in self.kinds[block]:
@@ -226,7 +230,7 @@ class Catalogue:
             first += columns.size
             free = np.full((fits, 1, 1), kind.free == "all")
             if kind.free == "own":
-                free = free | np.eye(d, dtype=bool)
+                free = free | np.eye(d, dtype=bool) | (ties[..., None] & ties[:, None])
             chance = np.full(fits, kind.chance)
             if wandering.any() and any(function[0] < d for function in kind.terms[0][0]):
                 chance *= min(_WANDERING[block] / kind.chance, 1) ** wandering
