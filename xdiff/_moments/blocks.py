@@ -139,11 +139,14 @@ def split(lengths: Sequence[int], most: int) -> list[list[slice]]:
     return cuts[::-1]
 
 
-def slabs(values: Array, context: Context, inputs: int = 1) -> Iterator[list[Box]]:
-    """Boxes that cover a chunk: one list for each set of paths, in time order."""
+def slabs(values: Array, context: Context, cost: float = 1) -> Iterator[list[Box]]:
+    """Boxes that cover a chunk: one list for each set of paths, in time order.
+
+    ``cost`` is the work space that a value needs, over that of the plain pass.
+    """
     axes, length = context.cell_axes, values.shape[-1]
     series = math.prod(values.shape[:axes])
-    most = max(_BLOCK // (series * inputs), _LEAST_BLOCK)
+    most = max(int(_BLOCK / (series * cost)), _LEAST_BLOCK)
     # Where time is not the fastest axis, a block takes some neighbouring paths along.
     along = most if abs(values.strides[-1]) == values.itemsize else max(most // 32, 1024)
     along = min(length, along if values.size > series * length else most)

@@ -246,3 +246,12 @@ def joined(edges: list[Array]) -> Block:
     """The block that the edges of adjacent blocks make."""
     *values, ticks, labels = np.concatenate(edges, axis=-1)
     return Block(tuple(values), ticks, np.nan_to_num(labels))
+
+
+def side_by_side(edges: list[Array]) -> Array:
+    """The edges of several sets of paths, as those of one."""
+    width = max(each.shape[-1] for each in edges)
+    out = np.full((*edges[0].shape[:2], sum(each.shape[2] for each in edges), width), np.nan)
+    for each, stop in zip(edges, np.cumsum([each.shape[2] for each in edges]), strict=True):
+        out[:, :, stop - each.shape[2] : stop, : each.shape[3]] = each
+    return out

@@ -16,6 +16,7 @@ from xdiff._moments.rows import Rows
 from xdiff._types import Array
 
 _INTERCEPT, _SLOPE, _PRECISION, _ZONE = range(4)
+_LINE = np.dtype([(name, float) for name in ("intercept", "slope", "precision", "zone")], True)
 #: A window holds 2√n increments, within these limits: enough to know a variance to 20%, and few
 #: enough to see a rare well.
 _WINDOW = (50, 400)
@@ -52,15 +53,21 @@ class LocalPilot(Pilot):
     def _residuals(self, increments: Increments, exposure: Array) -> Residuals:
         v, move, r, precision = (np.empty((1, increments.size)) for _ in range(4))
         bins = np.empty(increments.size, np.uint32)
-        _look_up(
-            frozen(increments.x[0]), increments.step, exposure[0], increments.spells, self._frames,
-            frozen(self.table), v[0], move[0], r[0], precision[0], bins,
+        look_up(
+            frozen(increments.x[0]), increments.step, exposure[0], increments.spells, self.frames,
+            self.lines, v[0], move[0], r[0], precision[0], bins,
         )  # fmt: skip
         return Residuals(v, move, r, precision, bins)
 
     @cached_property
-    def _frames(self) -> Array:
+    def frames(self) -> Array:
+        """For each fit, the centre and the inverse scale of the state, and then its cells."""
         return frozen(np.hstack([self.frame.centre, 1 / self.frame.scale, self.cells.warps[:, 0]]))
+
+    @cached_property
+    def lines(self) -> Array:
+        """The table as (fit, cell) records, whose fixed size makes compiled look-ups faster."""
+        return frozen(self.table).view(_LINE)[..., 0]
 
     def _fitted(self, rows: Rows, exposure: Array, weight: Array, squares: Array) -> Self:
         x, cell, width = rows.inputs[..., 0], self._cells_of(rows.inputs), self.table.shape[1]
@@ -167,13 +174,13 @@ def _kept(chi2: Array, spent: Array, parts: Array, window: _Window) -> Array:
 
 
 @loop
-def _look_up(
+def look_up(
     x: Array,
     step: Array,
     exposure: Array,
     spells: Array,
     frames: Array,
-    table: Array,
+    lines: Array,
     v: Array,
     move: Array,
     r: Array,
@@ -189,6 +196,7 @@ def _look_up(
             move[i] = (x[i + 1] - x[i]) * unit if step[i] > 0 else 0.0
             bins[i] = cell_of(state, centre, inverse, gain, offset, last)
         for i in range(start, stop):
-            cell = bins[i]
-            rate = table[f, cell, _INTERCEPT] + table[f, cell, _SLOPE] * v[i]
-            r[i], precision[i] = move[i] - rate * exposure[i], table[f, cell, _PRECISION]
+            line = lines[f, bins[i]]
+            r[i], precision[i] = line["intercept"] + line["slope"] * v[i], line["precision"]
+        for i in range(start, stop):
+            r[i] = move[i] - r[i] * exposure[i]

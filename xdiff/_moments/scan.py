@@ -7,7 +7,8 @@ import numpy as np
 
 from xdiff._moments import layout as L
 from xdiff._moments.blocks import Block, Context, slabs
-from xdiff._moments.increments import Increments, joined
+from xdiff._moments.calm import add_calm, is_mostly_calm
+from xdiff._moments.increments import Increments, joined, side_by_side
 from xdiff._moments.powers import PowerCells
 from xdiff._moments.sums import Sums
 from xdiff._moments.survey import Survey
@@ -17,6 +18,9 @@ from xdiff._types import Array
 # glibc hands freed memory back to the system, and each block would pay for its pages anew, which
 # triples the time of a pass. Once it has seen an array of this size freed, it keeps twice as much.
 np.empty(30 << 20, np.uint8)
+
+#: Edges are finished once they hold this many observations.
+_MOST_WAITING = 1 << 16
 
 
 class _Scanner:
@@ -31,8 +35,7 @@ class _Scanner:
         survey, sums = self.survey, self.sums
         increments = Increments(block, survey.plans, survey.inputs, survey.groups, starts, ends)
         if fresh:
-            self.of_series[:, L.VALUES] += increments.per_series
-            sums.extremes = sums.extremes.including(block, survey.ranges)
+            self._count(block, increments.per_series)
         if starts and ends:
             lengths = np.diff(increments.first).reshape(block.shape[:2])
             self.of_series[:, L.PATHS] += (lengths > 1).sum(1)
@@ -42,6 +45,19 @@ class _Scanner:
             sums.tally(L.GAPS, increments, increments.gaps)
             self.powers.add(increments, sums.bins)
         return np.empty(0) if starts and ends else increments.edges()
+
+    def skim(self, block: Block) -> Array:
+        """Add the calm part of a block of data, and return the rest as edges."""
+        checkpoint()
+        present = np.full(block.shape[0], block.values[0][0].size)
+        if not np.isfinite(block.ranges).all():
+            present = np.isfinite(block.values[0]).sum((1, 2))
+        self._count(block, present * (self.survey.plans["status"] == 0))
+        return add_calm(block, self.survey, self.sums)
+
+    def _count(self, block: Block, values: Array) -> None:
+        self.of_series[:, L.VALUES] += values
+        self.sums.extremes = self.sums.extremes.including(block, self.survey.ranges)
 
 
 def scan(
@@ -54,15 +70,37 @@ def scan(
 ) -> Sums:
     """Sum a chunk. ``starts`` and ``ends`` say whether it holds the first and the last time."""
     scanner = _Scanner(survey, powers)
-    handed = []
-    for boxes in slabs(arrays[0], context, len(survey.inputs)):
-        alone = len(boxes) == 1
+    calm = powers is None and is_mostly_calm(survey, context, arrays[0].shape[-1])
+    # The edges of the sets of paths that are finished, and of those that are not.
+    handed: list[Array] = []
+    waiting: list[Array] = []
+
+    def finish() -> None:
+        handed.append(scanner.add(joined([side_by_side(waiting)]), starts, ends, fresh=False))
+        waiting.clear()
+
+    for boxes in slabs(arrays[0], context, 1 / 4 if calm else len(survey.inputs)):
         blocks = (context.within(box).block([array[box] for array in arrays]) for box in boxes)
-        edges = [scanner.add(block, starts and alone, ends and alone) for block in blocks]
-        handed.append(edges[0] if alone else scanner.add(joined(edges), starts, ends, fresh=False))
+        if len(boxes) == 1 and not calm:
+            handed.append(scanner.add(next(blocks), starts, ends))
+            continue
+        edges: list[Array] = []
+        for block in blocks:
+            edges.append(scanner.skim(block) if calm else scanner.add(block, False, False))
+            if _are_many(edges):
+                edges = [scanner.add(joined(edges), False, False, fresh=False)]
+        waiting.append(np.concatenate(edges, -1))
+        if _are_many(waiting):
+            finish()
+    if waiting:
+        finish()
     if not (starts and ends):
-        scanner.sums.edges = np.concatenate(handed, axis=2)
+        scanner.sums.edges = side_by_side(handed)
     return scanner.sums
+
+
+def _are_many(edges: list[Array]) -> bool:
+    return sum(each[0].size for each in edges) > _MOST_WAITING
 
 
 def merge(

@@ -55,6 +55,8 @@ class Survey:
     whole: bool = True
     #: The length of a tick in days, if the axis has dates; otherwise negative.
     tick: float = -1.0
+    #: The share of the sample's increments that are large or absent.
+    rough: float = 1.0
 
     @property
     def inputs(self) -> Inputs:
@@ -164,6 +166,7 @@ def take_survey(sample: Block, inputs: Inputs, whole: bool, groups: int, timing:
         hours,
         whole,
         scale.tick if scale.dated else -1.0,
+        (sums.sizes.sum() + np.count_nonzero(~present[plans["status"] == 0])) / present.size,
     )
 
 

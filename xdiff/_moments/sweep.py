@@ -77,8 +77,8 @@ def add_z_sums(
                 first, second = first + core, second + square
                 third, fourth = third + square * core, fourth + square * square
                 tail2, tail4 = tail2 + tail, tail4 + tail * tail
-                if i + 1 < left:
-                    weight += precision[k, start + i] * precision[k, start + i + 1]
+            for i in range(size if size < left else size - 1):
+                weight += precision[k, start + i] * precision[k, start + i + 1]
             sums[f, k, L.Z0] += size
             sums[f, k, L.Z1] += first
             sums[f, k, L.Z2] += second

@@ -187,8 +187,8 @@ def _labels_at(paths: Paths, ordering: Ordering, row: int, positions: Array) -> 
 
 def _ends(paths: Paths, ordering: Ordering, rows: Array) -> tuple[float | str, float | str]:
     """The first and the last label, as JSON can hold them."""
-    ends = [(0, 0), (0, rows.shape[1] - 1)]
-    if len(rows) > 1 or rows.dtype.kind == "f":
+    ends = [(0, 0), (0, rows.shape[1] - 1)]  # One row is in order, and has no absent stamp.
+    if len(rows) > 1:
         ends = [divmod(int(find(rows)), rows.shape[1]) for find in (np.nanargmin, np.nanargmax)]
     first, last = (_labels_at(paths, ordering, row, np.array([at]))[0] for row, at in ends)
     return _as_json(first), _as_json(last)
