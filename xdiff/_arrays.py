@@ -44,6 +44,17 @@ def put(mask: Array, some: T, whole: T) -> T:
     return choose(mask, take(some, np.cumsum(mask) - 1), whole)
 
 
+def in_parts(
+    mask: Array, batches: tuple[Any, ...], chosen: Callable[..., T], other: Callable[..., T]
+) -> T:
+    """Apply one function to the fits where the mask holds, and the other to the rest."""
+    if mask.all() or not mask.any():
+        return (chosen if mask.all() else other)(*batches)
+    parts = chosen(*take(batches, mask)), other(*take(batches, ~mask))
+    places = np.argsort(np.argsort(~mask, kind="stable"))
+    return map_arrays(lambda *each: np.concatenate(each)[places], *parts)
+
+
 def ramp(value: Any, start: Any, end: Any) -> Array:
     """A smooth step from 0 at ``start`` to 1 at ``end``."""
     t = np.clip((value - start) / (end - start), 0, 1)
@@ -58,9 +69,14 @@ def ratio(above: Any, below: Any, otherwise: float = 0.0) -> Array:
 
 def sum_by(index: Array, values: Array, size: int) -> Array:
     """For each fit, the sums of values (fit, item) by their index in range(size)."""
-    places = index + size * np.arange(len(values))[:, None]
-    places = np.broadcast_to(places, values.shape)
+    places = index + size * np.arange(len(values))[:, None] if len(values) > 1 else index
+    places = broadcast(places, values.shape)
     return np.bincount(places.ravel(), values.ravel(), len(values) * size).reshape(-1, size)
+
+
+def broadcast(array: Array, shape: tuple[int, ...]) -> Array:
+    """``np.broadcast_to``, which is slow even where it has nothing to do."""
+    return array if array.shape == shape else np.broadcast_to(array, shape)
 
 
 def locate(nodes: Array, x: Array) -> tuple[Array, Array]:
@@ -70,7 +86,7 @@ def locate(nodes: Array, x: Array) -> tuple[Array, Array]:
     """
     count = nodes.shape[1]
     place = interpolate(x, nodes, np.arange(count, dtype=float))
-    left = np.minimum(np.nan_to_num(place).astype(np.intp), count - 2)
+    left = np.minimum(np.fmax(place, 0).astype(np.intp), count - 2)
     return left, place - left
 
 
@@ -78,13 +94,9 @@ def interpolate(x: Array, nodes: Array, values: Array) -> Array:
     """``np.interp`` along the last axis, with each row on its own nodes."""
     shape = np.broadcast_shapes(x.shape[:-1], nodes.shape[:-1], values.shape[:-1])
     x, nodes, values = (
-        np.broadcast_to(a, (*shape, a.shape[-1])).reshape(-1, a.shape[-1])
-        for a in (x, nodes, values)
+        broadcast(a, (*shape, a.shape[-1])).reshape(-1, a.shape[-1]) for a in (x, nodes, values)
     )
-    out = np.empty(x.shape)
-    for row in range(len(out)):
-        out[row] = np.interp(x[row], nodes[row], values[row])
-    return out.reshape(*shape, -1)
+    return np.array(list(map(np.interp, x, nodes, values)), float).reshape(*shape, x.shape[-1])
 
 
 def diagonal(matrices: Array) -> Array:

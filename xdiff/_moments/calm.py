@@ -49,8 +49,8 @@ def add_calm(block: Block, survey: Survey, sums: Sums) -> Array:
     calm = np.zeros((*block.shape[:2], -(-block.shape[-1] // _GRAIN)), bool)
     _add_calm(
         frozen(values), step * (plans["status"] == 0), pilot.frames, pilot.lines,
-        frozen(survey.rules[..., 0]), aligned_zeros((6, 1, _STRIP + _GRAIN)), np.empty(_STRIP, np.uint32),
-        np.zeros((1, _STRIP), np.int8), np.empty((_GRAINS, 4), np.uint32), calm,
+        frozen(survey.rules[..., 0]), aligned_zeros((5, 1, _STRIP + _GRAIN)), np.empty(_STRIP, np.uint32),
+        np.empty((_GRAINS, 4), np.uint32), calm,
         sums.bins.reshape(-1), sums.bins.shape[1], sums.z_sums, sums.extents,
     )  # fmt: skip
     kept = ~calm
@@ -76,7 +76,6 @@ def _add_calm(
     cuts: Array,
     work: Array,
     bins: Array,
-    marks: Array,
     runs: Array,
     calm: Array,
     sums: Array,
@@ -85,11 +84,10 @@ def _add_calm(
     extents: Array,
 ) -> None:
     """Mark the calm grains (series, path, grain), and add them to the sums."""
-    step, v, move, r, precision = work[0, 0], work[1, 0], work[2, 0], work[3], work[4]
+    tamed, v, move, r, precision = work[0, 0], work[1, 0], work[2, 0], work[3], work[4]
     for f in range(values.shape[0]):
-        for i in range(len(step)):
-            step[i] = steps[f]
-        for path in range(values.shape[1] if steps[f] > 0 else 0):
+        step = steps[f]
+        for path in range(values.shape[1] if step > 0 else 0):
             for first in range(0, (values.shape[2] - 1) // _GRAIN - 2, _GRAINS):
                 x = values[f, path, _GRAIN * first :]
                 grains = min((len(x) - 1) // _GRAIN, _GRAINS + 2)
@@ -109,7 +107,7 @@ def _add_calm(
                     if quiet >= 3:
                         calm[f, path, first + grain - 1], runs[count - 1, 1] = True, _GRAIN * grain
 
-                add_z_sums(r, precision, marks, runs[:count], cuts, work[5, 0], z_sums)
+                add_z_sums(r, precision, L.CORE, runs[:count], cuts, tamed, z_sums)
                 add_to_bins((v,), (move,), (r[0],), step, runs[:count], bins, per_fit, sums)
                 for run in range(count):
                     low, high, beyond = extents[f, 0, 0], extents[f, 0, 1], 0

@@ -23,6 +23,11 @@ def add_lanes(sums: Array, first: int, weight: float, terms: tuple[float, ...]) 
     sums[first : first + len(terms)] += weight * np.array(terms)
 
 
+def entry(values: Any, index: Any) -> Any:
+    """``values[index]``, where one number stands for an array that is the same everywhere."""
+    return values[index] if np.ndim(values) else values
+
+
 def aligned_zeros(shape: tuple[int, ...]) -> Array:
     """Zeros that start on a line of the cache."""
     size = math.prod(shape)
@@ -53,3 +58,10 @@ def _add_vector(typing: Any, sums: Any, first: Any, weight: Any, terms: Any) -> 
 @overload(add_lanes, jit_options={"_nrt": False})
 def _compiled(sums, first, weight, terms):  # type: ignore[no-untyped-def]
     return lambda sums, first, weight, terms: _add_vector(sums, first, weight, terms)
+
+
+@overload(entry, jit_options={"_nrt": False})
+def _compiled_entry(values, index):  # type: ignore[no-untyped-def]
+    if isinstance(values, types.Array):
+        return lambda values, index: values[index]
+    return lambda values, index: values

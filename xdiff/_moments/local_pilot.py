@@ -11,6 +11,7 @@ from xdiff._jit import frozen, loop
 from xdiff._moments import layout as L
 from xdiff._moments.cells import cell_of
 from xdiff._moments.increments import Increments, spells_of
+from xdiff._moments.lanes import entry
 from xdiff._moments.pilot import Pilot, Residuals
 from xdiff._moments.rows import Rows
 from xdiff._types import Array
@@ -193,10 +194,10 @@ def look_up(
         gain, offset, last = frames[f, 4], frames[f, 5], frames[f, 6] - 1
         for i in range(start, stop):  # Apart from the table, so that it takes many at a time.
             v[i] = state = (x[i] - origin) * unit
-            move[i] = (x[i + 1] - x[i]) * unit if step[i] > 0 else 0.0
+            move[i] = (x[i + 1] - x[i]) * unit if entry(step, i) > 0 else 0.0
             bins[i] = cell_of(state, centre, inverse, gain, offset, last)
         for i in range(start, stop):
             line = lines[f, bins[i]]
             r[i], precision[i] = line["intercept"] + line["slope"] * v[i], line["precision"]
         for i in range(start, stop):
-            r[i] = move[i] - r[i] * exposure[i]
+            r[i] = move[i] - r[i] * entry(exposure, i)

@@ -79,7 +79,7 @@ def scan(
         handed.append(scanner.add(joined([side_by_side(waiting)]), starts, ends, fresh=False))
         waiting.clear()
 
-    for boxes in slabs(arrays[0], context, 1 / 4 if calm else len(survey.inputs)):
+    for boxes in slabs(arrays[0], context, 1 / 2 if calm else len(survey.inputs)):
         blocks = (context.within(box).block([array[box] for array in arrays]) for box in boxes)
         if len(boxes) == 1 and not calm:
             handed.append(scanner.add(next(blocks), starts, ends))

@@ -2,7 +2,7 @@
 
 from xdiff._jit import loop
 from xdiff._moments import layout as L
-from xdiff._moments.lanes import add_lanes
+from xdiff._moments.lanes import add_lanes, entry
 from xdiff._types import Array
 
 
@@ -33,7 +33,7 @@ def add_to_bins(
         first = per_fit * int(runs[run, 2])
         for i in range(runs[run, 0], runs[run, 1]):
             at = (first + int(bins[i])) * (4 + p + d * (d + 5) // 2)
-            length, after = step[i], step[i + 1]
+            length, after = entry(step, i), entry(step, i + 1)
             times = (1.0, length, length * length, after)
             if p == 1:  # The plain model's eight lanes make one vector.
                 own, following = r[0][i], moves[0][i + 1] if after > 0 else 0.0
@@ -67,12 +67,12 @@ def add_z_sums(
             for i in range(size + L.LAGS if size + L.LAGS < left else left):
                 z = r[k, start + i] * precision[k, start + i]
                 z = cut if z > cut else -cut if z < -cut else z
-                tamed[i] = 0.0 if marks[k, start + i] == L.HUGE else z
+                tamed[i] = 0.0 if entry(marks, (k, start + i)) == L.HUGE else z
 
             first = second = third = fourth = tail2 = tail4 = weight = 0.0
             for i in range(size):
                 z = r[k, start + i] * precision[k, start + i]
-                core, tail = (z, 0.0) if marks[k, start + i] == L.CORE else (0.0, z * z)
+                core, tail = (z, 0.0) if entry(marks, (k, start + i)) == L.CORE else (0.0, z * z)
                 square = core * core
                 first, second = first + core, second + square
                 third, fourth = third + square * core, fourth + square * square

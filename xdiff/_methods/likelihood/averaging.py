@@ -103,10 +103,10 @@ def average(
 
     The spread and the evidence are worked out only for a ``final`` posterior.
     """
-    H, h, size = system.H, system.h[..., None], system.h.shape[-1]
+    H, h = system.H, system.h[..., None]
     # With Q = (I + HP)⁻¹, a term's own data are Q_tt⁻¹ (QH)_tt and Q_tt⁻¹ (Qh)_t.
-    right = np.concatenate([H, np.broadcast_to(np.eye(size), H.shape), h], -1)
-    solved = np.linalg.solve(_plus_identity(H @ before.sites), right)
+    Q = np.linalg.inv(_plus_identity(H @ before.sites))
+    solved = Q @ np.concatenate([H, h], -1)
     sites, spread, probability = (
         before.sites.copy(),
         before.spread.copy(),
@@ -116,7 +116,7 @@ def average(
     for kind in terms:
         i, j = kind.columns[:, :, None], kind.columns[:, None, :]
         given = solved[..., i, np.concatenate([j, np.full((len(j), 1, 1), -1)], -1)]
-        own = np.linalg.solve(solved[..., i, size + j], given)
+        own = np.linalg.solve(Q[..., i, j], given)
         mixture = _mix(System((own[..., :-1] + own[..., :-1].mT) / 2, own[..., -1]), kind, final)
         sites[..., i, j], spread[..., i, j] = mixture.sites, mixture.spread
         probability[..., kind.columns] = mixture.probability[..., None]
@@ -127,36 +127,59 @@ def average(
 
 def _mix(data: System, terms: Terms, final: bool) -> Posterior:
     """The posterior of each term (fit, curve, term, ...), from the data that bear on it alone."""
-    H, h = data.H[..., None, :, :], data.h[..., None, None, :]
-    modes, gains, signals, log_ratios = [], [], [], []
-    for priors in terms.catalogue:
-        features = priors.features[:, None, None]
-        information, rotation = np.linalg.eigh(features.mT @ H @ features)
-        modes.append(features @ rotation)
-        signals.append(h @ modes[-1])
-        stretch = 1 + AMPLITUDES[:, None] ** 2 * information.clip(0)[..., None, :]
-        # The posterior variance of each mode, as (..., prior, amplitude, mode).
-        gains.append(AMPLITUDES[:, None] ** 2 / stretch)
-        log_ratios.append(((gains[-1] @ signals[-1].mT ** 2)[..., 0] - np.log(stretch).sum(-1)) / 2)
-    weights, log_evidence = _weigh(np.concatenate(log_ratios, -2), terms)
+    ranks = [p.features.shape[-1] for p in terms.catalogue for _ in range(p.chance.shape[1])]
+    owner = np.repeat(np.arange(len(ranks)), ranks)
+    information, modes = _modes(data, terms.catalogue)
+    signal = data.h[..., None, :] @ modes
+    # As (..., amplitude, mode): the posterior variance of each mode, and twice its log evidence.
+    gain = 1 / (AMPLITUDES[:, None] ** -2 + information[..., None, :])
+    twice = gain * signal**2 + np.log(gain)
+    twice = _times(twice, np.eye(len(ranks))[owner]) - np.outer(np.log(AMPLITUDES**2), ranks)
+    weights, log_evidence = _weigh(twice.mT / 2, terms)
 
-    within, second, first = np.zeros(data.H.shape), np.zeros(data.H.shape), 0
-    for mode, gain, signal in zip(modes, gains, signals, strict=True):
-        weight = weights[..., first : first + mode.shape[-3], :]
-        first += mode.shape[-3]
-        within += ((mode * (weight[..., None, :] @ gain)) @ mode.mT).sum(-3)
-        if final:
-            means = (np.sqrt(weight)[..., None] * gain * signal) @ mode.mT
-            means = means.reshape(*means.shape[:-3], -1, means.shape[-1])
-            second += means.mT @ means
+    weight = _times(weights.mT, np.eye(len(ranks))[:, owner])
+    within = (modes * np.einsum("...am,...am->...m", weight, gain)[..., None, :]) @ modes.mT
     mean = (within @ data.h[..., None])[..., 0]
     left = _plus_identity(-within @ data.H)
     undo = np.linalg.inv(left)
-    site, spread, surplus = undo @ within, second, np.zeros(log_evidence.shape)
+    site, spread, surplus = undo @ within, 0 * within, np.zeros(log_evidence.shape)
     if final:
+        second = _second_moment(np.sqrt(weight) * gain * signal, modes, terms.catalogue)
         spread = undo @ (second - mean[..., None] * mean[..., None, :]) @ undo.mT
         surplus = log_evidence - ((data.h * mean).sum(-1) + np.linalg.slogdet(left)[1]) / 2
     return Posterior(mean, (site + site.mT) / 2, spread, weights.sum((-2, -1)), surplus)
+
+
+def _modes(data: System, catalogue: list[Priors]) -> tuple[Array, Array]:
+    """The eigenvalues (..., mode) of ΦᵀHΦ, and Φ times its eigenvectors (..., coefficient, mode).
+
+    The modes of all priors stand side by side.
+    """
+    values, modes, lead = [], [], data.h.shape[:-1]
+    for priors in catalogue:
+        features = priors.features[:, None, None]
+        information, rotation = np.linalg.eigh(features.mT @ (data.H[..., None, :, :] @ features))
+        values.append(information.reshape(*lead, -1))
+        modes.append((rotation.mT @ features.mT).reshape(*lead, -1, features.shape[-2]))
+    return np.concatenate(values, -1).clip(0), np.concatenate(modes, -2).mT
+
+
+def _second_moment(sizes: Array, modes: Array, catalogue: list[Priors]) -> Array:
+    """Σ m mᵀ over amplitudes and priors, where m sums a prior's modes with these ``sizes``."""
+    second, first = 0.0, 0
+    for priors in catalogue:
+        count, _, rank = priors.features.shape[1:]
+        own, first = slice(first, first + count * rank), first + count * rank
+        size = sizes[..., own].reshape(*sizes.shape[:-1], count, rank).swapaxes(-2, -3)
+        mode = modes.mT[..., own, :]
+        summed = size.mT @ size @ mode.reshape(*mode.shape[:-2], count, rank, -1)
+        second = second + mode.mT @ summed.reshape(mode.shape)
+    return np.asarray(second)
+
+
+def _times(stack: Array, matrix: Array) -> Array:
+    """``stack @ matrix`` as one product, which is much faster than many small ones."""
+    return (stack.reshape(-1, len(matrix)) @ matrix).reshape(*stack.shape[:-1], -1)
 
 
 def _weigh(log_ratio: Array, terms: Terms) -> tuple[Array, Array]:

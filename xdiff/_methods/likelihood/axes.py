@@ -1,8 +1,10 @@
 """An axis for each input: nodes that follow the data, and orthonormal functions on them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from numpy.polynomial.polynomial import polyvander
 from scipy import special
 
 from xdiff._arrays import interpolate, locate, ratio, sum_by
@@ -34,9 +36,14 @@ class Axis:
     #: (fit, node, function): a constant, rising powers of the input, then rising frequencies.
     table: Array
 
+    @cached_property
+    def projector(self) -> Array:
+        """(fit, function, node): the weights of the coefficients of values at the nodes."""
+        return (self.table * self.mass[..., None]).mT
+
     def project(self, values: Array) -> Array:
         """The coefficients (fit, function, k) of values at the nodes (fit, node, k)."""
-        return (self.table * self.mass[..., None]).mT @ values
+        return self.projector @ values
 
 
 def weighted_quantiles(x: Array, weight: Array, ends: Array, levels: Array) -> Array:
@@ -88,7 +95,7 @@ def periodic_axis(fits: int, nodes: int, functions: int) -> Axis:
 def powers(x: Array, mass: Array, degree: int) -> Array:
     """1, x, x², ... along a new last axis, with x about its mean and within ±1."""
     centred = x - (mass * x).sum(1, keepdims=True)
-    return (centred / np.abs(centred).max(1, keepdims=True))[..., None] ** np.arange(degree + 1)
+    return polyvander(centred / np.abs(centred).max(1, keepdims=True), degree)
 
 
 def orthonormal(functions: Array, mass: Array) -> Array:

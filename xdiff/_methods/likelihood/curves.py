@@ -1,12 +1,12 @@
 """Free curves of one variable: their equation, and the average over the links of σ²."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import special
 
-from xdiff._arrays import map_arrays, put, take
+from xdiff._arrays import in_parts, map_arrays, put, take
 from xdiff._methods.likelihood.averaging import (
     Posterior,
     Priors,
@@ -32,6 +32,9 @@ WIDEST = 60.0
 _MOST_ROUNDS = 4
 #: Links that differ by less than this χ² are not told apart.
 _ALIKE = 0.005
+#: A prior of a higher rank than this, or a local one, is as rough under any link. So the logarithm
+#: takes all of its chance.
+_GENTLE = 8
 
 
 @dataclass(frozen=True)
@@ -60,11 +63,15 @@ class Curves:
 
     @cached_property
     def terms(self) -> list[Terms]:
-        """The polynomials and one smooth prior of each rank: enough to come near the posterior."""
+        """The polynomials and a few smooth priors: enough to come near the posterior."""
         found = []
         for terms in self.catalogue:
             polynomials, *smooth = terms.catalogue[: self.stacks]
-            roughest = [Priors(p.features[:, -1:], p.chance.sum(1, keepdims=True)) for p in smooth]
+            # The roughest prior of two stacks stands for both.
+            roughest = [
+                Priors(pair[-1].features[:, -1:], sum(p.chance.sum(1)[:, None] for p in pair))
+                for pair in (smooth[k : k + 2] for k in range(0, len(smooth), 2))
+            ]
             found.append(replace(terms, catalogue=[polynomials, *roughest]))
         return found
 
@@ -131,9 +138,9 @@ def average_links(problem: PlainProblem, fitted: Posterior) -> tuple[NodePosteri
     varies = (
         bend(s / np.exp((problem.equation.axis.mass * np.log(s)).sum(1, keepdims=True))) > _ALIKE
     )
-    posterior, system = _average_at(problem, fitted, s, b, LINKS if varies.all() else LINKS[:1])
-    if varies.any() and not varies.all():
-        posterior = put(varies, _average_at(*take((problem, fitted, s, b), varies))[0], posterior)
+    posterior, system = in_parts(
+        varies, (problem, fitted, s, b), _average_at, partial(_average_at, links=LINKS[:1])
+    )
     for _ in range(_MOST_ROUNDS):
         before, (s, b) = s, np.split(posterior.mean, 2, 1)
         far = varies & (bend(s / before) > 1)
@@ -174,11 +181,14 @@ def _average_at(
 
     shape = System(systems[0].H[:, 0, 1:split, 1:split], systems[0].h[:, 0, 1:split])
     variance, *others = equation.catalogue
-    variance = replace(variance, catalogue=[*variance.catalogue, local_priors(axis, shape)])
+    gentle = [p for p in variance.catalogue if p.features.shape[-1] <= _GENTLE]
+    rough = [*variance.catalogue[len(gentle) :], local_priors(axis, shape)]
+    rough = [replace(p, chance=len(links) * p.chance) for p in rough]
     fitted = average(systems[0], others, fitted, final=True)
     parts, evidences = [], []
     for power, system, constant in zip(links, systems, constants, strict=True):
-        posterior = average(system, [variance], fitted, final=True)
+        terms = replace(variance, catalogue=gentle if power else gentle + rough)
+        posterior = average(system, [terms], fitted, final=True)
         parts.append(_at_nodes(equation, power, relative, posterior, system))
         evidences.append(posterior.log_evidence(system)[:, 0] + constant)
     weights = special.softmax(np.nan_to_num(evidences, nan=-np.inf), axis=0)

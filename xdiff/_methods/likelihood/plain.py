@@ -89,12 +89,17 @@ class Layout:
         return self.at_rows(values) - self.along * (1 - self.along) * self.below(sag)
 
     def below(self, values: Array, ahead: int = 0) -> Array:
-        return np.take_along_axis(values.reshape(len(values), -1), self.left + ahead, 1)
+        return values.reshape(-1)[ahead:].take(self._through_fits)
+
+    @cached_property
+    def _through_fits(self) -> Array:
+        size = self.times.shape[1] * self.nodes.shape[1]
+        return self.left + size * np.arange(len(self.left))[:, None]
 
     def fastest(self, b: Array) -> Array:
         """The rate at which a drift relaxes where it is steep, among the rows' states."""
         slopes = np.diff(b) / np.diff(self.nodes)
-        return (self.share * slopes**4).sum(1) ** 0.25
+        return (self.share * np.square(slopes * slopes)).sum(1) ** 0.25
 
     def at_nodes(self, values: Array) -> Array:
         """The transpose of `at_rows`, as (fit, class × node)."""

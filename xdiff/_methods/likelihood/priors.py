@@ -39,12 +39,15 @@ _SMOOTH = (
 _WIDTHS, _LOCAL_CHANCE, _BEST = (1.0, 1.7, 3.0, 5.0), 0.09, 10
 _STEP, _BUMP, _KINK = range(3)
 #: Kernels are tabulated at this many points, and priors are stacked by ranks of this step.
-_POINTS, _RANK_STEP = 513, 8
+_POINTS, _RANK_STEP = 513, 4
 
 
 @cache
-def _modes(kernel: str, length: float) -> Array:
-    """The leading eigenfunctions of a kernel on [0, 1], times the roots of their eigenvalues."""
+def _modes(kernel: str, length: float, size: int) -> Array:
+    """The leading eigenfunctions of a kernel on [0, 1], times the roots of their eigenvalues.
+
+    They leave out the constant, and what is too faint for the data of an axis of this size.
+    """
     nodes = np.linspace(0, 1, 80)
 
     def covariance(points: Array) -> Array:
@@ -53,9 +56,11 @@ def _modes(kernel: str, length: float) -> Array:
             return np.exp(-r * r / 2)
         return (1 + 5**0.5 * r + 5 / 3 * r * r) * np.exp(-(5**0.5) * r)
 
-    values, vectors = np.linalg.eigh(covariance(nodes))
-    rank = min(int(np.sum(values > 1e-7 * values[-2])), int(10 + 2.5 / length))
-    leading = slice(-1, -rank - 1, -1)
+    centring = np.eye(len(nodes)) - 1 / len(nodes)
+    values, vectors = np.linalg.eigh(centring @ covariance(nodes) @ centring)
+    # An axis has about 4 n^⅕ functions for n increments, which see a share 1 / n of the variance.
+    rank = np.sum(np.cumsum(values) > values.sum() * (size / 4) ** -5)
+    leading = slice(-1, -min(rank, int(10 + 2.5 / length)) - 1, -1)
     return covariance(np.linspace(0, 1, _POINTS)) @ (vectors[:, leading] / np.sqrt(values[leading]))
 
 
@@ -65,37 +70,32 @@ def _plain(axis: Axis) -> Array:
 
 def curve_terms(axis: Axis, free: int, size: int, first: int) -> Terms:
     """The term of functions ``free`` to ``size`` of an axis. Function 0 is θ[first]."""
-    places = (axis.warped, _plain(axis))
-    polynomials = [orthonormal(powers(u, axis.mass, 4), axis.mass) for u in places]
-    found = [
-        (polynomials[which][..., free : degree + 1], chance)
+    places, fits = (axis.warped, _plain(axis)), len(axis.mass)
+    polynomials = [axis.project(orthonormal(powers(u, axis.mass, 4), axis.mass)) for u in places]
+    simple = [
+        (polynomials[which][:, free:size, free : degree + 1], chance)
         for which, degree, chance in _POLYNOMIALS
         if degree >= free
     ]
+    place = np.array(places) * (_POINTS - 1)
+    left = place.astype(int).clip(0, _POINTS - 2)
+    along, projector = (place - left)[..., None], axis.projector[:, free:size]
+    stacks: dict[int, list[tuple[Array, float]]] = {}
     for kernel, which, length, chance in _SMOOTH:
         if length * size > 0.75:  # The functions can show this length.
-            table, place = _modes(kernel, length)[:, :size], places[which] * (_POINTS - 1)
-            left = place.astype(int).clip(0, _POINTS - 2)
-            along = (place - left)[..., None]
-            found.append((table[left] * (1 - along) + table[left + 1] * along, chance))
+            table = _modes(kernel, length, axis.table.shape[-1])[:, : size - free]
+            below, above = table.take(left[which], 0), table.take(left[which] + 1, 0)
+            features = projector @ (below + along[which] * (above - below))
+            stacks.setdefault(-(-table.shape[1] // _RANK_STEP), []).append((features, chance))
 
-    stacks: dict[int, list[tuple[Array, float]]] = {}
-    for values, chance in found:
-        rank = (
-            4
-            if values.shape[-1] <= 4
-            else min(-(-values.shape[-1] // _RANK_STEP) * _RANK_STEP, size)
-        )
-        features = np.zeros((len(values), size - free, rank))
-        features[..., : values.shape[-1]] = axis.project(values)[:, free:size]
-        norm = np.sqrt((features**2).sum((1, 2), keepdims=True))
-        stacks.setdefault(rank, []).append((ratio(features, norm), chance))
-    catalogue = [
-        Priors(
-            np.stack([f for f, _ in stack], 1), np.tile([c for _, c in stack], (len(axis.mass), 1))
-        )
-        for stack in stacks.values()
-    ]
+    def stacked(found: list[tuple[Array, float]]) -> Priors:
+        features = np.zeros((fits, len(found), size - free, max(f.shape[-1] for f, _ in found)))
+        for k, (own, _) in enumerate(found):
+            features[:, k, :, : own.shape[-1]] = own
+        norm = np.sqrt(np.einsum("fpcr,fpcr->fp", features, features))[..., None, None]
+        return Priors(features * ratio(1, norm), np.tile([c for _, c in found], (fits, 1)))
+
+    catalogue = [stacked(simple), *(stacked(stacks[rank]) for rank in sorted(stacks))]
     return Terms(
         first + np.arange(free, size)[None], catalogue, np.zeros((len(axis.mass), 1, 1), bool)
     )
@@ -110,8 +110,7 @@ def local_priors(axis: Axis, data: System) -> Priors:
     fit = ratio((data.h[:, None] @ leading)[:, 0] ** 2, (leading * (data.H @ leading)).sum(1))
     best = np.argsort(-fit, axis=1, kind="stable")[:, :_BEST]
     values = _local(axis, centre[best], width[best], shape[best], whole=True)
-    projector = (axis.table[..., 1:size] * axis.mass[..., None]).mT
-    return Priors(projector[:, None] @ values, chance[best])
+    return Priors(axis.projector[:, None, 1:size] @ values, chance[best])
 
 
 @cache
