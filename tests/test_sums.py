@@ -13,7 +13,7 @@ from samples import ou
 
 import xdiff
 from xdiff._arrays import take
-from xdiff._moments import blocks, memory, schedule
+from xdiff._moments import blocks, calm, memory, scan, schedule
 from xdiff._moments import layout as L
 from xdiff._moments.pilot import SHORTEST
 
@@ -57,10 +57,11 @@ class Summed(Exception):
     """Carries the solver, the survey and the sums out of a fit."""
 
 
-def sums_of(case, variables, cut=None, **options):
-    def stop(solver, last, survey, sums, evidence):
-        raise Summed(solver, survey, sums)
+def stop(solver, last, survey, sums, evidence):
+    raise Summed(solver, survey, sums)
 
+
+def sums_of(case, variables, cut=None, **options):
     def surveyed(*arguments, take_survey=schedule.take_survey):
         survey = take_survey(*arguments)
         survey.screens["cut"] = cut or survey.screens["cut"]
@@ -240,3 +241,29 @@ def test_jumps_and_spikes_are_counted_as_planted():
     assert sums.sizes.reshape(-1, 2, L.SIZES).sum((0, 2)).tolist() == [5, 10]
     assert sums.z_sums[0, 0, L.TAIL2] == pytest.approx(10 * 8**2 + 5 * 20**2, rel=0.1)
     assert sums.z_sums[0, 0, L.Z2] == pytest.approx(20_000, rel=0.03)
+
+
+@pytest.mark.parametrize("chunks", [None, {"path": 2, "time": 23_000}])
+def test_calm_stretches_add_up_as_the_long_way_does(chunks):
+    rng = np.random.default_rng(0)
+    values = ou((2, 3, 50_011), seed=rng)
+    values += np.cumsum(4 * (rng.random(values.shape) < 1e-4), -1)  # Jumps.
+    values[rng.random(values.shape) < 1e-4] += 30  # Spikes.
+    values[rng.random(values.shape) < 1e-4] = values[0, 1, 7000:7100] = np.nan
+    data = xr.DataArray(values, dims=("cell", "path", "time"))
+    found = []
+    for most in (0, 1):
+        with (
+            patch.object(calm, "_MOST_ROUGH", most),
+            patch.object(scan, "add_calm", wraps=calm.add_calm) as short_cut,
+            patch.object(schedule, "_solve", stop),
+            patch.multiple(blocks, _BLOCK=20_000),
+            patch("xdiff._fit._compile"),
+            pytest.raises(Summed) as caught,
+        ):
+            xdiff.fit(data.chunk(chunks) if chunks and most else data)
+        assert short_cut.called == most
+        found.append(caught.value.args[2])
+    assert found[0].counts[:, L.SPIKES].min() > 10
+    for name in ("bins", "counts", "z_sums", "sizes", "extents"):
+        np.testing.assert_allclose(*(getattr(sums, name) for sums in found), 1e-9, 1e-9)

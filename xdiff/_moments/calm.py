@@ -13,6 +13,7 @@ from xdiff._moments.blocks import Block, Context
 from xdiff._moments.increments import steps_of
 from xdiff._moments.lanes import aligned_zeros
 from xdiff._moments.local_pilot import LocalPilot, look_up
+from xdiff._moments.rows import Lanes
 from xdiff._moments.sums import Sums
 from xdiff._moments.survey import Survey
 from xdiff._moments.sweep import add_to_bins, add_z_sums
@@ -24,6 +25,7 @@ _GRAIN, _GRAINS = 32, 30
 _STRIP = _GRAIN * (_GRAINS + 2)
 #: With a greater share of large or absent increments than this, little would be calm.
 _MOST_ROUGH = 2e-3
+_ROOM = (0.0,) * (Lanes(1, 1).size - 4)
 
 
 def is_mostly_calm(survey: Survey, context: Context, length: int) -> bool:
@@ -47,10 +49,10 @@ def add_calm(block: Block, survey: Survey, sums: Sums) -> Array:
     assert isinstance(pilot, LocalPilot)
     step = steps_of(np.ones(1), plans["usual"], plans["limit"], plans["flat"])
     calm = np.zeros((*block.shape[:2], -(-block.shape[-1] // _GRAIN)), bool)
+    work, bins = aligned_zeros((5, 1, _STRIP + _GRAIN)), np.empty(_STRIP, np.uint32)
     _add_calm(
         frozen(values), step * (plans["status"] == 0), pilot.frames, pilot.lines,
-        frozen(survey.rules[..., 0]), aligned_zeros((5, 1, _STRIP + _GRAIN)), np.empty(_STRIP, np.uint32),
-        np.empty((_GRAINS, 4), np.uint32), calm,
+        frozen(survey.rules[..., 0]), work, bins, np.empty((_GRAINS, 4), np.uint32), calm,
         sums.bins.reshape(-1), sums.bins.shape[1], sums.z_sums, sums.extents,
     )  # fmt: skip
     kept = ~calm
@@ -108,7 +110,7 @@ def _add_calm(
                         calm[f, path, first + grain - 1], runs[count - 1, 1] = True, _GRAIN * grain
 
                 add_z_sums(r, precision, L.CORE, runs[:count], cuts, tamed, z_sums)
-                add_to_bins((v,), (move,), (r[0],), step, runs[:count], bins, per_fit, sums)
+                add_to_bins((v,), (move,), (r[0],), step, runs[:count], bins, per_fit, _ROOM, sums)
                 for run in range(count):
                     low, high, beyond = extents[f, 0, 0], extents[f, 0, 1], 0
                     for i in range(runs[run, 0], runs[run, 1] + np.uint32(1)):

@@ -12,7 +12,7 @@ from xdiff._types import Array
 MEMORY_KINDS = ("surge", "level", "momentum", "last")
 #: Above this many inputs, bins would be too wide, and each increment is a row of its own.
 MOST_BINNED = 5
-#: So it is with memory, whose bins are the widest, in a series of fewer than this many observations.
+#: So it is with memory, whose bins are the widest, in a series of fewer observations than this.
 MOST_SINGLES = 1 << 16
 #: And with three variables or more below this many, where bins would save little, and would hide
 #: the small differences between variables that are nearly collinear.

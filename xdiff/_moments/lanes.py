@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.cpython.unsafe.tuple import tuple_setitem
 from numba.extending import intrinsic, overload
 
 from xdiff._types import Array
@@ -26,6 +27,11 @@ def add_lanes(sums: Array, first: int, weight: float, terms: tuple[float, ...]) 
 def entry(values: Any, index: Any) -> Any:
     """``values[index]``, where one number stands for an array that is the same everywhere."""
     return values[index] if np.ndim(values) else values
+
+
+def with_entry(terms: tuple[float, ...], index: int, value: float) -> tuple[float, ...]:
+    """A tuple with one entry replaced. Compiled, it stays in a register."""
+    return (*terms[:index], value, *terms[index + 1 :])
 
 
 def aligned_zeros(shape: tuple[int, ...]) -> Array:
@@ -65,3 +71,8 @@ def _compiled_entry(values, index):  # type: ignore[no-untyped-def]
     if isinstance(values, types.Array):
         return lambda values, index: values[index]
     return lambda values, index: values
+
+
+@overload(with_entry, jit_options={"_nrt": False})
+def _compiled_with_entry(terms, index, value):  # type: ignore[no-untyped-def]
+    return lambda terms, index, value: tuple_setitem(terms, index, value)

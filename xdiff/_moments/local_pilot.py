@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -177,8 +177,8 @@ def _kept(chi2: Array, spent: Array, parts: Array, window: _Window) -> Array:
 @loop
 def look_up(
     x: Array,
-    step: Array,
-    exposure: Array,
+    step: Any,
+    exposure: Any,
     spells: Array,
     frames: Array,
     lines: Array,

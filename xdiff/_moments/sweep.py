@@ -1,8 +1,13 @@
-"""The compiled loops of the pass. Each runs over *runs* of increments: see ``increments.py``."""
+"""The compiled loops of the pass. Each runs over *runs* of increments: see ``increments.py``.
+
+Steps and marks may be one number for all increments.
+"""
+
+from typing import Any
 
 from xdiff._jit import loop
 from xdiff._moments import layout as L
-from xdiff._moments.lanes import add_lanes, entry
+from xdiff._moments.lanes import add_lanes, entry, with_entry
 from xdiff._types import Array
 
 
@@ -21,39 +26,36 @@ def add_to_bins(
     v: tuple[Array, ...],
     moves: tuple[Array, ...],
     r: tuple[Array, ...],
-    step: Array,
+    step: Any,
     runs: Array,
     bins: Array,
     per_fit: int,
+    room: tuple[float, ...],
     sums: Array,
 ) -> None:
-    """Add to the flattened sums (fit, bin, lane), whose lanes are laid out as `Lanes`."""
+    """Add to the flattened sums (fit, bin, lane), whose lanes are laid out as `Lanes`.
+
+    ``room`` has a zero for each lane after the fourth, so that the compiler knows their number.
+    """
     p, d = len(v), len(r)
     for run in range(runs.shape[0]):
         first = per_fit * int(runs[run, 2])
         for i in range(runs[run, 0], runs[run, 1]):
-            at = (first + int(bins[i])) * (4 + p + d * (d + 5) // 2)
             length, after = entry(step, i), entry(step, i + 1)
-            times = (1.0, length, length * length, after)
-            if p == 1:  # The plain model's eight lanes make one vector.
-                own, following = r[0][i], moves[0][i + 1] if after > 0 else 0.0
-                add_lanes(sums, at, 1.0, (*times, v[0][i] * length, own, following, own * own))
-                continue
-            add_lanes(sums, at, 1.0, times)
+            terms, lane = (1.0, length, length * length, after, *room), 4 + p + 2 * d
             for j in range(p):
-                sums[at + 4 + j] += v[j][i] * length
-            at, lane = at + 4 + p, 2 * d
+                terms = with_entry(terms, 4 + j, v[j][i] * length)
             for j in range(d):
-                sums[at + j] += r[j][i]
-                sums[at + d + j] += moves[j][i + 1] if after > 0 else 0.0
+                terms = with_entry(terms, 4 + p + j, r[j][i])
+                terms = with_entry(terms, 4 + p + d + j, moves[j][i + 1] if after > 0 else 0.0)
                 for k in range(j + 1):
-                    sums[at + lane] += r[j][i] * r[k][i]
-                    lane += 1
+                    terms, lane = with_entry(terms, lane, r[j][i] * r[k][i]), lane + 1
+            add_lanes(sums, (first + int(bins[i])) * len(terms), 1.0, terms)
 
 
 @loop
 def add_z_sums(
-    r: Array, precision: Array, marks: Array, runs: Array, cuts: Array, tamed: Array, sums: Array
+    r: Array, precision: Array, marks: Any, runs: Array, cuts: Array, tamed: Array, sums: Array
 ) -> None:
     """Add z = r × precision (variable, increment) to sums (fit, variable, Z_SUMS).
 

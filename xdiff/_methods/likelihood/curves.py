@@ -69,7 +69,9 @@ class Curves:
             polynomials, *smooth = terms.catalogue[: self.stacks]
             # The roughest prior of two stacks stands for both.
             roughest = [
-                Priors(pair[-1].features[:, -1:], sum(p.chance.sum(1)[:, None] for p in pair))
+                Priors(
+                    pair[-1].features[:, -1:], np.hstack([p.chance for p in pair]).sum(1)[:, None]
+                )
                 for pair in (smooth[k : k + 2] for k in range(0, len(smooth), 2))
             ]
             found.append(replace(terms, catalogue=[polynomials, *roughest]))
