@@ -150,3 +150,11 @@ def test_groups_follow_local_time():
 def test_residuals_whatever_the_dimensions_are_called(dim, by):
     paths = labelled(ou((2, 2000)) * [[1], [5]]).rename(path=dim).assign_coords({dim: [3, 4]})
     np.testing.assert_allclose(xdiff.fit(paths, by=by).resid(paths).std("time"), 1, atol=0.03)
+
+
+@pytest.mark.parametrize("name", ["stable", "probability", "qvalue", "restoring_rate"])
+def test_a_dimension_keeps_a_name_that_a_result_also_uses(name):
+    results = xdiff.fit(xr.DataArray(ou((2, 500), 0.3), {name: [3, 4]}, (name, "time")))
+    tables = [results.fixed_points(), results.test("linear_drift"), results.linearize()]
+    assert all(table[name].values.tolist() == [3, 4] for table in tables)
+    assert sum(f"{name}_" in table for table in tables) == 1

@@ -27,7 +27,7 @@ _RESERVED = {
     "sigma2", "drift", "stderr", "lower", "upper", "count", "jump_variance", "status", "quantile",
     "K_hat", "penalty", "edf", "nobs", "constrained", "capped", "bandwidth", "K", "contrast",
     "criterion", "bound", "param", "test", "statistic", "pvalue", "passed", "rate", "term",
-    "condition", "point", "qvalue", "jacobian", "restoring_rate", *_BANDS,
+    "condition", "point", *_BANDS,
 }  # fmt: skip
 #: Names that share a result with the axes of components and covariates, which take an underscore.
 _RESERVED_FROM_AXES = {
@@ -60,8 +60,7 @@ def labels_of(paths: Paths) -> tuple[tuple[Hashable, ...], xr.Coordinates]:
     labels = labels.assign_coords(odd)
     if groups:
         dims, labels = (*dims, groups.name), labels.assign_coords({groups.name: groups.labels})
-    reserved = _RESERVED | ({"period"} if paths.several else set())  # Only their modes have one.
-    renamed = {name: f"{name}_input" for name in (*dims, *labels.coords) if name in reserved}
+    renamed = {name: f"{name}_input" for name in (*dims, *labels.coords) if name in _RESERVED}
     labels = labels.rename(
         {old: new for old, new in renamed.items() if old in labels.coords or old in labels.dims}
     )

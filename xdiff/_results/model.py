@@ -194,7 +194,9 @@ class Model:
         )
 
     def dataset(self, variables: dict[str, Any], /, **coords: Any) -> xr.Dataset:
-        return xr.Dataset(variables, self.coords.assign(coords))
+        """A variable whose name the cells' labels have gets an underscore."""
+        named = {self.free(name, new=False): variable for name, variable in variables.items()}
+        return xr.Dataset(named, self.coords.assign(coords))
 
     def scalar_or_array(self, values: Array, name: str, **attrs: Any) -> Any:
         """A Python number for a single fit, and otherwise a DataArray."""

@@ -103,10 +103,10 @@ def average(
 
     The spread and the evidence are worked out only for a ``final`` posterior.
     """
-    H, h = system.H, system.h[..., None]
+    H, h, size = system.H, system.h[..., None], system.h.shape[-1]
     # With Q = (I + HP)⁻¹, a term's own data are Q_tt⁻¹ (QH)_tt and Q_tt⁻¹ (Qh)_t.
-    Q = np.linalg.inv(_plus_identity(H @ before.sites))
-    solved = Q @ np.concatenate([H, h], -1)
+    right = np.concatenate([H, np.broadcast_to(np.eye(size), H.shape), h], -1)
+    solved = np.linalg.solve(_plus_identity(H @ before.sites), right)
     sites, spread, probability = (
         before.sites.copy(),
         before.spread.copy(),
@@ -116,7 +116,7 @@ def average(
     for kind in terms:
         i, j = kind.columns[:, :, None], kind.columns[:, None, :]
         given = solved[..., i, np.concatenate([j, np.full((len(j), 1, 1), -1)], -1)]
-        own = np.linalg.solve(Q[..., i, j], given)
+        own = np.linalg.solve(solved[..., i, size + j], given)
         mixture = _mix(System((own[..., :-1] + own[..., :-1].mT) / 2, own[..., -1]), kind, final)
         sites[..., i, j], spread[..., i, j] = mixture.sites, mixture.spread
         probability[..., kind.columns] = mixture.probability[..., None]

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import special
 
-from xdiff._arrays import in_parts, map_arrays, put, take
+from xdiff._arrays import in_parts, map_arrays, put, ramp, take
 from xdiff._methods.likelihood.averaging import (
     Posterior,
     Priors,
@@ -19,6 +19,7 @@ from xdiff._methods.likelihood.axes import Axis
 from xdiff._methods.likelihood.newton import finite
 from xdiff._methods.likelihood.plain import PlainProblem
 from xdiff._methods.likelihood.priors import curve_terms, local_priors
+from xdiff._methods.likelihood.working import Working
 from xdiff._types import Array
 
 #: The priors act on (σ²ᵏ − 1) / k for each of these powers k, of which 0 is the logarithm. A line
@@ -32,8 +33,13 @@ WIDEST = 60.0
 _MOST_ROUNDS = 4
 #: Links that differ by less than this χ² are not told apart.
 _ALIKE = 0.005
-#: A prior of a higher rank than this, or a local one, is as rough under any link. So the logarithm
-#: takes all of its chance.
+#: Where a link runs out, σ² falls to this share of the last curve, and twice at most.
+_LOWEST = 0.01
+#: Between these decays in a step, an increment goes from seeing σ² at its start to seeing it far
+#: from there.
+_LOCAL = (0.05, 0.2)
+#: A kernel of a higher rank than this is as rough under any link, so the logarithm takes all of
+#: its chance.
 _GENTLE = 8
 
 
@@ -184,15 +190,23 @@ def _average_at(
     shape = System(systems[0].H[:, 0, 1:split, 1:split], systems[0].h[:, 0, 1:split])
     variance, *others = equation.catalogue
     gentle = [p for p in variance.catalogue if p.features.shape[-1] <= _GENTLE]
-    rough = [*variance.catalogue[len(gentle) :], local_priors(axis, shape)]
-    rough = [replace(p, chance=len(links) * p.chance) for p in rough]
+    rough = [replace(p, chance=len(links) * p.chance) for p in variance.catalogue[len(gentle) :]]
+    gentle.append(local_priors(axis, shape))
+    first = equation.curves(fitted.mean[:, 0])[0] / equation.level[:, None]
+    limits = np.maximum(_LOWEST * relative, _LOWEST**2 * first), np.exp(LONGEST_STEP) * relative
     fitted = average(systems[0], others, fitted, final=True)
     parts, evidences = [], []
     for power, system, constant in zip(links, systems, constants, strict=True):
         terms = replace(variance, catalogue=gentle if power else gentle + rough)
         posterior = average(system, [terms], fitted, final=True)
-        parts.append(_at_nodes(equation, power, relative, posterior, system))
-        evidences.append(posterior.log_evidence(system)[:, 0] + constant)
+        parts.append(_at_nodes(equation, power, limits, posterior, system))
+        evidence = posterior.log_evidence(system)[:, 0] + constant
+        eta = (axis.table @ posterior.mean[:, 0, :split, None])[..., 0]
+        linear = s * (eta - special.boxcox(relative, power)) * relative**-power
+        changes = (linear, parts[-1].mean[:, : s.shape[1]] - s)
+        at_rows = [problem.layout.on_nodes(each) / problem.layout.on_nodes(s) for each in changes]
+        exact = _exact_evidence(evidence, found.working, *at_rows)
+        evidences.append(exact + ramp(problem.rate, *_LOCAL) * (evidence - exact))
     weights = special.softmax(np.nan_to_num(evidences, nan=-np.inf), axis=0)
     mean, covariance, edf, probability = vars(
         map_arrays(lambda *each: np.array(each), *parts)
@@ -205,17 +219,33 @@ def _average_at(
     return NodePosterior(centre, *mixed), systems[0]
 
 
+def _exact_evidence(evidence: Array, working: Working, linear: Array, change: Array) -> Array:
+    """The log evidence, with the Gamma likelihood at its mean in place of the quadratic one.
+
+    That has no barrier at σ² = 0, and would favour a link that runs out. ``change`` is the relative
+    change of σ² in each row, and ``linear`` what the linearisation takes it to be.
+    """
+    residual, weight = working.variance[..., 0].clip(-1), working.variance_weight[..., 0]
+    exact = (weight * ((1 + residual) * change / (1 + change) - np.log1p(change))).sum(1)
+    quadratic = (weight * linear * (residual - linear / 2)).sum(1)
+    # A prior can only cost. Rounding says otherwise where σ² spans too many orders for a link.
+    return exact + np.minimum(evidence - quadratic, 0)
+
+
 def _at_nodes(
-    equation: Curves, power: float, relative: Array, posterior: Posterior, system: System
+    equation: Curves,
+    power: float,
+    limits: tuple[Array, Array],
+    posterior: Posterior,
+    system: System,
 ) -> NodePosterior:
     split, theta = equation.split, posterior.mean[:, 0]
     covariance, edf = (each[:, 0] for each in posterior.moments(system))
     eta = (equation.axis.table @ theta[:, :split, None])[..., 0]
     if power:
-        # Where the link runs out, σ² is a small share of the fitted curve rather than negative.
-        s = np.maximum(1 + power * eta, (0.01 * relative) ** power) ** (1 / power)
+        s = np.maximum(1 + power * eta, limits[0] ** power) ** (1 / power)
     else:
-        s = np.exp(eta.clip(-WIDEST, np.log(relative) + LONGEST_STEP))
+        s = np.exp(eta.clip(-WIDEST, np.log(limits[1])))
     tangent = (equation.level[:, None] * s ** (1 - power))[..., None] * equation.axis.table
     jacobian = np.concatenate(_side_by_side(tangent, equation.drift_table), 1)
     return NodePosterior(

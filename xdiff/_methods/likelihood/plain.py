@@ -79,6 +79,10 @@ class Layout:
         below = self.below(values)
         return below + self.along * (self.below(values, 1) - below)
 
+    def on_nodes(self, values: Array) -> Array:
+        """The same from (fit, node), for values that all classes share."""
+        return self.at_rows(np.tile(values, self.times.shape[1]))
+
     def smoothly_at_rows(self, values: Array) -> Array:
         """The same along a parabola, which a long record can tell from the line."""
         gaps = np.diff(self.nodes)[:, None]

@@ -35,11 +35,14 @@ _SMOOTH = (
     ("matern", _WARPED, 0.07, 0.01),
 )
 #: A local prior adds a step, a bump or a kink to a gentle background. These are their widths, in
-#: pairs of nodes, and their total chance. Only the _BEST that the data point to are weighed.
+#: pairs of nodes, and their total chance. Only those that the data point to are weighed: one for
+#: every three functions of the axis, and at most _BEST.
 _WIDTHS, _LOCAL_CHANCE, _BEST = (1.0, 1.7, 3.0, 5.0), 0.09, 10
 _STEP, _BUMP, _KINK = range(3)
 #: Kernels are tabulated at this many points, and priors are stacked by ranks of this step.
 _POINTS, _RANK_STEP = 513, 4
+#: A kernel keeps the modes that the data would see at this amplitude.
+_WIDE = 3.0
 
 
 @cache
@@ -58,8 +61,8 @@ def _modes(kernel: str, length: float, size: int) -> Array:
 
     centring = np.eye(len(nodes)) - 1 / len(nodes)
     values, vectors = np.linalg.eigh(centring @ covariance(nodes) @ centring)
-    # An axis has about 4 n^⅕ functions for n increments, which see a share 1 / n of the variance.
-    rank = np.sum(np.cumsum(values) > values.sum() * (size / 4) ** -5)
+    # An axis has about 4 n^⅕ functions for n increments, which see a variance of 1 / n.
+    rank = np.sum(np.cumsum(values) > values.sum() * (size / 4) ** -5 / _WIDE**2)
     leading = slice(-1, -min(rank, int(10 + 2.5 / length)) - 1, -1)
     return covariance(np.linspace(0, 1, _POINTS)) @ (vectors[:, leading] / np.sqrt(values[leading]))
 
@@ -108,7 +111,7 @@ def local_priors(axis: Axis, data: System) -> Priors:
     leading = _local(axis, centre + 0 * fits, width, shape, whole=False)[..., 0]
     leading = axis.project(leading.mT)[:, 1:size]
     fit = ratio((data.h[:, None] @ leading)[:, 0] ** 2, (leading * (data.H @ leading)).sum(1))
-    best = np.argsort(-fit, axis=1, kind="stable")[:, :_BEST]
+    best = np.argsort(-fit, axis=1, kind="stable")[:, : min(size // 3, _BEST)]
     values = _local(axis, centre[best], width[best], shape[best], whole=True)
     return Priors(axis.projector[:, None, 1:size] @ values, chance[best])
 

@@ -94,7 +94,8 @@ def _confined(model: Model) -> Array:
         from xdiff._results.linearization import linearize
 
         # A moving mean leaves no test of a random walk, so the band of the last pull decides.
-        pull = linearize(model, None).restoring_rate_lower.isel({slow[0]: -1})
+        rate = model.free("restoring_rate", new=False)
+        pull = linearize(model, None)[f"{rate}_lower"].isel({slow[0]: -1})
         return pull.mean(set(pull.dims) - set(model.dims)).values.ravel() > 0
     if model.structure is not None:
         from xdiff._results.hypotheses import test
