@@ -98,3 +98,13 @@ def test_groups_that_the_sample_misses_get_their_own_scale():
     group, scale = np.arange(300_000) // 1000, np.exp(np.random.default_rng(0).normal(0, 0.7, 300))
     found = fit(relaxing(SHOCKS[:300_000] * np.roll(scale[group], 1)), by=group, x=[0.0]).sigma2
     assert np.mean(np.abs(found.values.ravel() / (SIGMA2 * scale**2) - 1) < 0.3) >= 0.98
+
+
+@pytest.mark.parametrize("member", [0, 22, 199])
+def test_a_wall_may_stop_any_member(member):
+    values = 10 + 0.1 * relaxing(SHOCKS).reshape(300, -1)
+    values[member] -= np.linspace(0, 3, 2000)
+    stop = np.argmax(values[member] < 8)
+    values[member, stop:] = 8
+    saved = fit(values).to_dataset()
+    assert (saved.fit_wall, saved.fit_n_stuck) == (8, 1999 - stop)

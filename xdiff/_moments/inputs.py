@@ -70,6 +70,11 @@ class Inputs:
         return self.kinds == ("state",) and not self.linear
 
     @property
+    def may_have_wall(self) -> bool:
+        """Whether the state is one variable on a line, whose range has two ends."""
+        return self.variables == 1 and self.period is None
+
+    @property
     def remembers(self) -> bool:
         return "memory" in self.covariates
 

@@ -249,7 +249,7 @@ def _look(
     block = sample_block(sample, context, job.positions)
     survey = take_survey(block, job.inputs, job.positions is None, job.groups, job.timing)
     if exact is not None:
-        survey = survey.with_extremes(Extremes(exact[3:].T[None], np.zeros(survey.ranges.shape)))
+        survey = survey.with_extremes(Extremes(exact[3:].T[None]))
         plans = survey.plans
         plans["count"], plans["mean"], plans["low"], plans["high"] = exact[[0, 1, 3, 4]]
         plans["std"] = np.sqrt(np.abs(exact[2]) / np.maximum(exact[0], 1))

@@ -1,4 +1,4 @@
-"""Sentinels: values that stand for "missing" although the file does not say so."""
+"""Extreme values: walls, and sentinels that stand for "missing" without being declared."""
 
 from dataclasses import dataclass
 
@@ -14,37 +14,56 @@ _CUSTOMARY = np.array([-99, *_CODES, *np.negative(_CODES)])
 #: A customary code is a sentinel this far from the other values, in units of their range. Any
 #: value is one if it is _FAR from them and occurs _OFTEN times.
 _APART, _FAR, _OFTEN = 0.25, 2.0, 5
+#: A wall holds paths for at least this many steps.
+STAYS = 3
 _OUTWARD = np.array([-1.0, 1.0])
 
 
 @dataclass(frozen=True)
 class Extremes:
-    """The least and greatest value (variable, series, 2), and how often each occurs if far out."""
+    """The least and greatest value (variable, series, 2), and what paths do there."""
 
     values: Array
-    counts: Array
+    #: How often each occurs, and how often a path moves on from it, if beyond the usual range.
+    counts: Array | float = 0.0
+    departures: Array | float = 0.0
 
     @classmethod
     def none(cls, variables: int, series: int) -> "Extremes":
-        shape = (variables, series, 2)
-        return cls(np.full(shape, -np.inf) * _OUTWARD, np.zeros(shape))
+        return cls(np.full((variables, series, 2), -np.inf) * _OUTWARD)
 
     def including(self, block: Block, usual: Array) -> "Extremes":
         """With those of a block, given the usual range of the values, of the same shape."""
-        values, counts = block.ranges[: len(usual)].copy(), np.zeros(usual.shape)
+        values, (counts, departures) = (
+            block.ranges[: len(usual)].copy(),
+            np.zeros((2, *usual.shape)),
+        )
         for k in np.flatnonzero(np.isnan(values).any((1, 2))):
             values[k, :, 0] = np.fmin.reduce(block.values[k], (1, 2), initial=np.inf)
             values[k, :, 1] = np.fmax.reduce(block.values[k], (1, 2), initial=-np.inf)
         if (_OUTWARD * values < _OUTWARD * self.values).all():
             return self
-        for k, series, end in np.argwhere(_distance(values, usual) > _FAR):
-            counts[k, series, end] = np.sum(block.values[k][series] == values[k, series, end])
-        return self | Extremes(values, counts)
+        beyond = (_distance(values, usual) > 0) & (_OUTWARD * values >= _OUTWARD * self.values)
+        for at in map(tuple, np.argwhere(beyond)):
+            own = block.values[at[0]][at[1]]
+            path, time = np.divmod(np.flatnonzero(own == values[at]), own.shape[1])
+            following = own[path, np.minimum(time + 1, own.shape[1] - 1)]
+            counts[at], departures[at] = len(time), np.sum(np.abs(following - values[at]) > 0)
+        return self | Extremes(values, counts, departures)
 
     def __or__(self, other: "Extremes") -> "Extremes":
         values = _OUTWARD * np.maximum(_OUTWARD * self.values, _OUTWARD * other.values)
-        ours, theirs = (each.counts * (each.values == values) for each in (self, other))
-        return Extremes(values, ours + theirs)
+        ours, theirs = self.values == values, other.values == values
+        return Extremes(
+            values,
+            ours * self.counts + theirs * other.counts,
+            ours * self.departures + theirs * other.departures,
+        )
+
+    def walls(self) -> Array:
+        """For each series, an extreme of the first variable that stops paths for good, or NaN."""
+        absorbs = (self.counts > STAYS) & (self.departures == 0)
+        return np.fmax.reduce(np.where(absorbs, self.values, np.nan)[0], axis=1)
 
     def sentinels(self, usual: Array) -> Array:
         """For each series, an extreme that is a sentinel, or NaN."""

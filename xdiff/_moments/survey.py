@@ -21,7 +21,7 @@ from xdiff._moments.ordinary import odd_stretches
 from xdiff._moments.pilot import Pilot, Residuals
 from xdiff._moments.polynomial_pilot import PolynomialPilot
 from xdiff._moments.rows import Rows, padded
-from xdiff._moments.sentinels import Extremes, sentinels_in
+from xdiff._moments.sentinels import STAYS, Extremes, sentinels_in
 from xdiff._moments.sums import Sums
 from xdiff._paths.stamps import Scale
 from xdiff._paths.timing import Timing, open_hours
@@ -91,7 +91,7 @@ class Survey:
         return replace(self, plans=plans)
 
     def corrected(self, sums: Sums) -> "Survey | None":
-        """A survey with a new pilot wherever the sums of all data contradict this one, or None."""
+        """A survey with a new pilot or wall wherever the sums of all data ask for one, or None."""
         if self.whole:
             return None
         old, rows = self.pilot, sums.rows(self.pilot)
@@ -106,7 +106,12 @@ class Survey:
         # A group that the sample hardly saw has no pilot of its own.
         unseen = self.screens["n"][:, 0] < np.minimum(_MANY, rows.count.sum(1) / 4)
         wrong = lost | _many(rows, off.any(-1)) | unseen
-        return replace(self, pilot=choose(wrong, new, old)) if wrong.any() else None
+        plans, walls = self.plans.copy(), sums.extremes.walls()
+        walled = ~np.isnan(walls) & (walls != plans["wall"]) & self.inputs.may_have_wall
+        plans["wall"][walled] = walls[walled]
+        if wrong.any() or walled.any():
+            return replace(self, plans=plans, pilot=choose(wrong, new, old))
+        return None
 
 
 def _many(rows: Rows, which: Array) -> Array:
@@ -142,7 +147,7 @@ def take_survey(sample: Block, inputs: Inputs, whole: bool, groups: int, timing:
         hours = open_hours(np.unique(times), scale) if scale.tick > 0.9 / 1440 else 0
 
     increments = Increments(sample, plans, inputs, groups)
-    if inputs.kinds[0] == "state" and inputs.variables == 1:
+    if inputs.may_have_wall:
         _look_at_ends(plans, increments)
     # What is odd among all groups may be ordinary in one.
     if not whole and groups == 1 and (odd := odd_stretches(states)[..., None]).any():
@@ -198,7 +203,7 @@ def _look_at_ends(plans: Array, sample: Increments) -> None:
 
     for end in ("low", "high"):
         there = (x == sample.spread(plans[end])) & (sample.step > 0)
-        absorbs = (total(there) >= 3) & (total(there & (size > 0)) == 0)
+        absorbs = (total(there) >= STAYS) & (total(there & (size > 0)) == 0)
         plans["wall"][absorbs] = plans[end][absorbs]
     np.maximum.at(plans["longest"], series, size)
     # The short way round, the leaps of a wrapped angle are like its other moves.

@@ -149,11 +149,13 @@ def average_links(problem: PlainProblem, fitted: Posterior) -> tuple[NodePosteri
     posterior, system = in_parts(
         varies, (problem, fitted, s, b), _average_at, partial(_average_at, links=LINKS[:1])
     )
-    for _ in range(_MOST_ROUNDS):
+    for done in range(_MOST_ROUNDS):
         before, (s, b) = s, np.split(posterior.mean, 2, 1)
         far = varies & (bend(s / before) > 1)
         if not far.any():
             break
+        if done:  # A curve that moves far again may swing to and fro, so go halfway.
+            s = np.sqrt(s * before)
         again = _average_at(*take((problem, fitted, s, b), far))[0]
         posterior = put(far, again, posterior)
     return posterior, system
