@@ -246,10 +246,11 @@ def test_jumps_and_spikes_are_counted_as_planted():
 @pytest.mark.parametrize("chunks", [None, {"path": 2, "time": 23_000}])
 def test_calm_stretches_add_up_as_the_long_way_does(chunks):
     rng = np.random.default_rng(0)
-    values = ou((2, 3, 50_011), seed=rng)
+    values = ou((3, 3, 50_011), seed=rng)
     values += np.cumsum(4 * (rng.random(values.shape) < 1e-4), -1)  # Jumps.
     values[rng.random(values.shape) < 1e-4] += 30  # Spikes.
     values[rng.random(values.shape) < 1e-4] = values[0, 1, 7000:7100] = np.nan
+    values[2] = np.nan  # Land.
     data = xr.DataArray(values, dims=("cell", "path", "time"))
     found = []
     for most in (0, 1):
@@ -261,9 +262,9 @@ def test_calm_stretches_add_up_as_the_long_way_does(chunks):
             patch("xdiff._fit._compile"),
             pytest.raises(Summed) as caught,
         ):
-            xdiff.fit(data.chunk(chunks) if chunks and most else data)
+            xdiff.fit(data.chunk(chunks) if chunks else data)
         assert short_cut.called == most
         found.append(caught.value.args[2])
-    assert found[0].counts[:, L.SPIKES].min() > 10
+    assert found[0].counts[0, L.SPIKES].min() > 10
     for name in ("bins", "counts", "z_sums", "sizes", "extents"):
         np.testing.assert_allclose(*(getattr(sums, name) for sums in found), 1e-9, 1e-9)
