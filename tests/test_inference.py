@@ -56,6 +56,18 @@ def test_a_term_beside_free_coefficients_is_the_exact_mixture(seed, n):
     assert posterior.probability[0, 0, 2] == pytest.approx(1 - weights[0], abs=1e-6)
 
 
+@pytest.mark.parametrize("n", [1e6, 1e10, 1e14])
+def test_a_long_record_loses_no_digits_to_the_free_coefficients(n):
+    rng = np.random.default_rng(0)
+    design, truth = rng.standard_normal((30, 3)) + 0.5, rng.standard_normal(3)
+    H = n / 30 * design.T @ design
+    system = System(H[None, None], (H @ truth)[None, None])
+    terms = [averaging.free_terms(np.arange(3), 1)]
+    posterior = average(system, terms, Posterior.vague(system.h), final=True)
+    ridge = np.linalg.solve(H + np.eye(3) / averaging.AMPLITUDES[averaging._FREE] ** 2, H @ truth)
+    np.testing.assert_allclose(posterior.mean[0, 0], ridge, 1e-10)
+
+
 def test_terms_of_one_kind_learn_how_many_of_them_matter():
     def chance_of_the_last(others):
         h = 10 * np.r_[np.full(20, others), 2.0]

@@ -34,7 +34,7 @@ LARGE = labelled(ou((4, 500_000)))
 def test_the_thread_count_changes_only_rounding(threads, monkeypatch):
     expected = LARGE.diffusion.fit_sigma2()
     monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
-    assert_same(LARGE.diffusion.fit_sigma2(), expected, 1e-7)
+    assert_same(LARGE.diffusion.fit_sigma2(), expected, 1e-10)
 
 
 def test_many_threads_may_fit_at_once():

@@ -24,6 +24,8 @@ _AMPLITUDE_PRIOR /= _AMPLITUDE_PRIOR.sum()
 _FREE = 18
 #: Terms of one kind learn their prior from each other. The catalogue counts as this many of them.
 _CONFIDENCE = 10.0
+#: A site holds at least this share of the information. A smaller one would round to nothing.
+_LEAST_SHARE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ class Posterior:
 
     def moments(self, system: System) -> tuple[Array, Array]:
         """The covariance, and the effective degrees of freedom of each coefficient."""
-        kept = np.linalg.inv(_plus_identity(self.sites @ system.H))
+        kept = np.linalg.inv(_plus_identity(system.H @ self.sites)).mT
         covariance = kept @ (self.sites + self.spread @ kept.mT)
         return (covariance + covariance.mT) / 2, 1 - diagonal(kept)
 
@@ -93,6 +95,7 @@ class Posterior:
 
 
 def _plus_identity(matrices: Array) -> Array:
+    """Solve with I + HP, not I + PH: wide priors then scale columns, which costs no digits."""
     return matrices + np.eye(matrices.shape[-1])
 
 
@@ -121,7 +124,7 @@ def average(
         sites[..., i, j], spread[..., i, j] = mixture.sites, mixture.spread
         probability[..., kind.columns] = mixture.probability[..., None]
         surplus += mixture.surplus.sum(-1)
-    mean = np.linalg.solve(_plus_identity(sites @ H), sites @ h)[..., 0]
+    mean = (sites @ np.linalg.solve(_plus_identity(H @ sites), h))[..., 0]
     return Posterior(mean, sites, spread, probability, surplus)
 
 
@@ -140,7 +143,7 @@ def _mix(data: System, terms: Terms, final: bool) -> Posterior:
     weight = _times(weights.mT, np.eye(len(ranks))[:, owner])
     within = (modes * np.einsum("...am,...am->...m", weight, gain)[..., None, :]) @ modes.mT
     mean = (within @ data.h[..., None])[..., 0]
-    left = _plus_identity(-within @ data.H)
+    left = (1 + _LEAST_SHARE) * np.eye(mean.shape[-1]) - within @ data.H
     undo = np.linalg.inv(left)
     site, spread, surplus = undo @ within, 0 * within, np.zeros(log_evidence.shape)
     if final:

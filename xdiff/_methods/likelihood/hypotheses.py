@@ -26,7 +26,7 @@ def marginal(system: System, sites: Array, tested: Array, kept: Array) -> System
     tested, kept = np.flatnonzero(tested), np.flatnonzero(kept)
     H, prior = system.H, sites[..., kept[:, None], kept]
     across = H[..., tested[:, None], kept]
-    taken = across @ np.linalg.solve(np.eye(len(kept)) + prior @ H[..., kept[:, None], kept], prior)
+    taken = across @ prior @ np.linalg.inv(np.eye(len(kept)) + H[..., kept[:, None], kept] @ prior)
     h = system.h[..., tested] - (taken @ system.h[..., kept, None])[..., 0]
     return System(H[..., tested[:, None], tested] - taken @ across.mT, h)
 
