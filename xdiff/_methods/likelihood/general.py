@@ -24,6 +24,9 @@ _LONGEST_DRIFT = 1.5
 #: The variance of a correlation's residual is at least this share of (1 − ρ²)², its value in a
 #: normal sample.
 _LEAST_NOISE = 0.1
+#: A row asks for a change of at most this in the η of a variance or a correlation, and one step
+#: changes that η by at most the second at any row.
+_LARGEST_RESIDUAL, _LONGEST_ANYWHERE = 10.0, 3.0
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,14 @@ class Regression:
     weight: Array
     #: (fit, curve): by how much the weights understate what the rows know of the curve's changes.
     caution: Array | float = 1.0
+
+    def tempered(self) -> "Regression":
+        """The same score, with wild residuals cut down and their weights raised to match.
+
+        Where a variance is far too small, the likelihood curves far more than it is expected to.
+        """
+        stretch = np.maximum(np.abs(self.residual) / _LARGEST_RESIDUAL, 1)
+        return replace(self, residual=self.residual / stretch, weight=self.weight * stretch)
 
     def system(self) -> System:
         design, weight = self.design, self.weight
@@ -62,10 +73,15 @@ class GeneralProblem:
     def excess(self, steps: list[Array]) -> list[Array]:
         # The columns are about orthonormal, so a step's length is the curve's typical change.
         drift, *others = (np.linalg.norm(step, axis=-1) for step in steps)
-        return [
-            drift * self.equation.unit / _LONGEST_DRIFT,
-            *(2 * each / LONGEST_STEP for each in others),
-        ]
+        found = [drift * self.equation.unit / _LONGEST_DRIFT]
+        # In the tails, products of functions are many times their typical size.
+        rows, blocks = self.observed.rows, self.equation.structure.blocks
+        functions = self.equation.functions(rows.inputs)
+        for block, step, typical in zip(blocks[1:], steps[1:], others, strict=True):
+            change = np.abs(self.equation.sums(block, functions, step))
+            largest = (change * (rows.count > 0)[..., None]).max(1)
+            found.append(np.maximum(2 * typical / LONGEST_STEP, largest / _LONGEST_ANYWHERE))
+        return found
 
     def linearise(self, theta: list[Array]) -> list[System]:
         return [regression.system() for regression in self.compare(theta)[0]]
@@ -116,7 +132,9 @@ class GeneralProblem:
         count = reliability * observed.variance_count / (observed.dispersion * hidden)[:, None]
         variance, of_variance = diagonal(excess), count / (2 * size**2)
         regressions.append(
-            Regression(designs[1], eta[1], variance / slope, of_variance * slope**2, hidden)
+            Regression(
+                designs[1], eta[1], variance / slope, of_variance * slope**2, hidden
+            ).tempered()
         )
 
         if len(theta) > 2:
@@ -131,7 +149,7 @@ class GeneralProblem:
                 * room**2
                 / np.maximum(noise, _LEAST_NOISE * room**2)
             )
-            regressions.append(Regression(designs[2], eta[2], change / room, weight))
+            regressions.append(Regression(designs[2], eta[2], change / room, weight).tempered())
         return regressions, Working(drift, of_drift, variance, of_variance, V, square)
 
 

@@ -28,6 +28,8 @@ _FLOOR = 0.005
 #: An increment's variance goes as Δ^(1 − δ). δ is 0 with this chance, and otherwise about ±_SLAB.
 #: A nonlinear drift makes δ seem to be ±_BLUR at fine steps, and ±_COARSE_BLUR more at coarse ones.
 _PROPORTIONAL, _SLAB, _BLUR, _COARSE_BLUR = 0.95, 0.6, 0.04, 0.15
+#: The shares of the noise that are tried, and the growth in a step that chance may give a state.
+_SHARES, _GROWTH = np.linspace(0, 1, 21), 0.02
 
 
 @dataclass(frozen=True)
@@ -110,12 +112,17 @@ class Observed:
         lasting /= (self.rows.share(self.rows.count)[..., None] * lasting).sum(1, keepdims=True)
         root = np.sqrt(self.factor)
         observed = process * root[..., None] * root[..., None, :]
-        if process.shape[-1] > 1 and self.offset.any():  # It also passes to the other variables.
-            carried = propagator * np.sqrt(self.offset.clip(0) / 2)[..., None, :]
-            observed += carried @ carried.mT
-            diagonal(observed)[:] -= diagonal(carried) ** 2
-        own = diagonal(observed)
-        own[:] = np.maximum(own + self.offset * lasting, own / 4)
+        own, added = diagonal(observed), self.offset * lasting
+        if process.shape[-1] == 1 or not self.offset.any():
+            own[:] = np.maximum(own + added, own / 4)
+            return observed
+        # Smoothing keeps the correlations, and noise also passes to the other variables. Either
+        # way the matrix stays positive.
+        kept = np.sqrt(np.maximum(1 + ratio(added.clip(max=0), own), 1 / 4))
+        observed *= kept[..., None] * kept[..., None, :]
+        carried = propagator * np.sqrt(self.offset.clip(0) / 2)[..., None, :]
+        observed += carried @ carried.mT
+        own += np.maximum(added - diagonal(carried) ** 2, 0)
         return observed
 
     def errors(self, mean: Array, following: Array) -> tuple[Array, Array]:
@@ -155,6 +162,9 @@ def observe(
         (1 - diagonal(np.linalg.solve(spread, covariance))) / moments.memory**2 if d > 1 else 1.0
     )
     distortion = Distortion.of(excess, moments, covariance, np.clip(shown, 0.5, 2))
+    if d > 1 and (distortion.noise > 0).any():
+        moved = (share * rows.mean / rows.step[..., None]).mT @ centred
+        distortion = _without_explosion(distortion, spread, moved)
 
     strength, decay = (excess.mean**2).max(1), distortion.decay.max(1)
     instrument = strength / (strength + _FAINT**2) / (1 + (decay / _FAST) ** 4)
@@ -209,6 +219,24 @@ def _hidden_pull(distortion: Distortion, spread: Array, covariance: Array) -> Ar
     least = np.where(distortion.ties.any(1), -(share**2).max(1), -1)[:, None]
     lost, directions = np.linalg.eigh(white @ N @ white.mT)
     return root @ (directions * lost.clip(least, 0.9)[:, None]) @ directions.mT @ white
+
+
+def _without_explosion(distortion: Distortion, spread: Array, moved: Array) -> Distortion:
+    """Less noise, where the states behind so much of it would have to explode.
+
+    Noise is weighed variable by variable, which overrates it where they are strongly coupled. With
+    ``moved`` the covariance of the moves with the values, the states have the propagator
+    (Γ + moved) (Γ − N)⁻¹.
+    """
+    noise = distortion.noise.clip(0)
+    hidden = _SHARES[:, None, None] * (noise[..., None] * np.eye(noise.shape[-1]))[:, None]
+    left = spread[:, None] - hidden
+    growth = np.abs(np.linalg.eigvals((spread + moved)[:, None] @ np.linalg.pinv(left))).max(-1)
+    stable = growth <= np.maximum(growth[:, :1], 1) + _GROWTH
+    stable &= np.linalg.eigvalsh(left)[..., 0] > 0
+    most = np.logical_and.accumulate(stable, 1) * _SHARES
+    share = np.where(noise > 0, most.max(1, keepdims=True), 1)
+    return replace(distortion, noise=share * distortion.noise, offset=share * distortion.offset)
 
 
 def _by_step(rows: Rows, squares: Array, count: Array, distortion: Distortion) -> Array:
