@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import xarray as xr
 
+from xdiff._euler import SCRATCH, euler_scheme, evolve
 from xdiff._paths.units import NAMELESS
 from xdiff._types import Array, Seed
 
@@ -77,15 +78,35 @@ def time_coordinate(dim: str, times: Array, unit: str) -> xr.Variable:
     )
 
 
-def evolve(advance: Callable[[int, int], Array], out: Array, block: int) -> None:
-    """Fill in ``out`` (start, step, ...), by blocks of steps that keep the scratch arrays small.
+class _Step(NamedTuple):
+    """One step of NumPy functions, with the increments of W and of Z as (substep, path)."""
 
-    ``advance(first, stop)`` moves the paths on by those steps, and gives their values. This loop
-    runs every simulation: of NumPy functions here, and of a fit's compiled tables.
-    """
-    for first in range(0, out.shape[1], block):
-        stop = min(first + block, out.shape[1])
-        out[:, first:stop] = advance(first, stop)
+    drift: Callable[[Array], Any]
+    sigma: Callable[[Array], Any]
+    gamma: Callable[[Array], Any]
+    shocks: Array
+    leaps: Array | None
+
+
+def _drift(step: _Step, k: int, x: Array, b: Array) -> None:
+    b[:] = step.drift(x)
+
+
+def _shock(step: _Step, k: int, x: Array, move: Array) -> None:
+    np.multiply(step.sigma(x), step.shocks[k], out=move)
+    if step.leaps is not None:
+        move += step.gamma(x) * step.leaps[k]
+
+
+def _add(total: Array, factor: float, term: Array) -> None:
+    total += term if factor == 1 else factor * term
+
+
+def _settle(step: _Step, x: Array, ahead: Array) -> None:
+    x[:] = ahead
+
+
+_integrate = euler_scheme(_drift, _shock, _add, _settle)
 
 
 def _as_function(coefficient: Coefficient, name: str) -> Callable[[Array], Any]:
@@ -151,19 +172,18 @@ def simulate(
     generator, h = np.random.default_rng(rng), T / n_steps / substeps
     paths = np.empty((n_paths, n_steps + 1))
     paths[:, 0] = x0
-    x = paths[:, 0].copy()
+    x, scratch = paths[:, 0].copy(), tuple(np.empty((SCRATCH, n_paths)))
 
     def advance(first: int, stop: int) -> Array:
-        nonlocal x
         shape, values = ((stop - first) * substeps, n_paths), np.empty((n_paths, stop - first))
         shocks = generator.standard_normal(shape) * math.sqrt(h)
         leaps = jumps.draw(h, shape, generator) if jumps else None
         with np.errstate(over="ignore", invalid="ignore"):
-            for k, shock in enumerate(shocks):
-                move = b(x) * h + s(x) * shock
-                x = x + (move if leaps is None else move + gamma(x) * leaps[k])
-                if (k + 1) % substeps == 0:
-                    values[:, k // substeps] = x
+            for n in range(stop - first):
+                own = slice(n * substeps, (n + 1) * substeps)
+                step = _Step(b, s, gamma, shocks[own], None if leaps is None else leaps[own])
+                _integrate(step, x, h, substeps, False, scratch)
+                values[:, n] = x
         if not np.isfinite(x).all():
             raise ValueError(
                 "The paths blew up or left the domain of drift or sigma. Raise substeps, or guard "

@@ -5,13 +5,14 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
+from xdiff._euler import evolve
 from xdiff._jit import frozen
 from xdiff._moments.memory import AT_REST
 from xdiff._results.dynamics import DRAWS
 from xdiff._results.forward.law import Law
-from xdiff._results.forward.process import PlainProcess, Process
-from xdiff._results.forward.stepping import Scheme, walk
-from xdiff._simulate import evolve
+from xdiff._results.forward.plain import PlainProcess
+from xdiff._results.forward.process import Process
+from xdiff._results.forward.stepping import Scheme, room_for, walk
 from xdiff._threads import map_threads
 from xdiff._types import Array
 
@@ -83,7 +84,8 @@ class Stepper:
         """
         out = np.empty((len(inputs), inputs.shape[1] - 1, *walkers.states.shape[1:]))
         course = map(frozen, (inputs, pace, self.process.level(inputs)))
-        walk(*self.coefficients, self.scheme, *course, *walkers.arrays, rng, out)  # type: ignore[call-arg, arg-type]
+        room = room_for(self.coefficients[1], self.scheme, out.shape[-1])
+        walk(*self.coefficients, self.scheme, *course, *walkers.arrays, rng, *room, out)  # type: ignore[call-arg, arg-type]
         return out
 
 
@@ -110,8 +112,8 @@ def _scheme(process: Process, length: float, observed: bool, departs: bool, whol
     return Scheme(
         length / substeps, not whole and own.fastest * length / substeps > _SLIGHT, frozen(weights),
         frozen(law), frozen(strength), frozen(fading), frozen(echo), frozen(np.sqrt(seen.noise)),
-        observed, frozen(process.scale), frozen(process.walls), frozen(jumps), frozen(gamma),
-        departs,
+        observed, frozen(process.scale), frozen(process.walls),
+        bool(np.isfinite(process.walls).any()), frozen(jumps), frozen(gamma), departs,
     )  # fmt: skip
 
 

@@ -3,48 +3,36 @@
 import math
 import os
 from collections.abc import Hashable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
-from xdiff._moments.memory import AT_REST
-from xdiff._paths import Paths
 from xdiff._paths.axis import as_index
-from xdiff._paths.drivers import named_driver, read_driver
-from xdiff._paths.future import Cadence, cadence_of
+from xdiff._paths.future import Cadence
 from xdiff._paths.stamps import local_dates
-from xdiff._paths.tables import from_pandas
 from xdiff._results.forward import course
 from xdiff._results.forward.ensemble import LANES, OWN_STEP, Stepper, Walkers, run, wrap
-from xdiff._results.forward.innovations import Innovations
+from xdiff._results.forward.fits import processes
+from xdiff._results.forward.history import (
+    Origins,
+    future_cadence,
+    init_places,
+    origins_of,
+    past_driver,
+    template_of,
+    time_labels,
+    with_two_times,
+)
 from xdiff._results.forward.labels import by_variable
-from xdiff._results.forward.process import processes
-from xdiff._results.forward.reading import CLOCK, MARGIN, Reading, boxes, group_codes, read
+from xdiff._results.forward.reading import CLOCK, Reading, group_codes, read
 from xdiff._results.model import Model, in_threads, untaken
 from xdiff._simulate import check_counts
 from xdiff._types import Array, Seed
 
-#: A history of fewer times may not show its own cadence, and takes the fit's if they agree.
-_SHORT = 64
-#: The history is filtered in blocks of about so many values.
-_BLOCK = 1 << 16
 #: A forecast may take this share of the machine's memory. Whoever scores it needs the rest.
 _SHARE_OF_MEMORY = 0.5
-
-
-@dataclass(frozen=True)
-class _Origins:
-    """What is known at each start, as (series, path, init, ...); NaN where there is no value."""
-
-    state: Array
-    doubt: Array
-    value: Array
-    memory: Array
 
 
 def forecast(
@@ -54,25 +42,25 @@ def forecast(
     check_counts(0, n_paths=n_paths, n_steps=n_steps)
     group = model.about.group_dim
     at = course.checked_at(model, at, (group,) if group else ())
-    history, single = _two_times(model, history)
-    stand_ins = {name: partial(_past_driver, name, value) for name, value in at.items()}
+    history, single = with_two_times(model, history)
+    stand_ins = {name: partial(past_driver, name, value) for name, value in at.items()}
     reading = read(model, history, drivers=stand_ins)
     paths, d = reading.paths, reading.inputs.variables
-    labels = _labels(paths)
-    places = _places(labels[:1] if single else labels, init)
+    labels = time_labels(paths)
+    places = init_places(labels[:1] if single else labels, init)
     outer = reading.shape[:-1]
     _check_size(d * math.prod(outer) * len(places) * int(n_steps) * int(n_paths))
 
     taken = {*paths.source.dims, *paths.source.coords, *(each.name for each in paths.variables)}
     taken -= {paths.roles.time, paths.roles.stamps}
     dims = tuple(untaken(name, taken) for name in ("init", "lead", "member"))
-    template = _template(paths)
-    cadence = _cadence(model, paths, labels)
+    template = template_of(paths)
+    cadence = future_cadence(model, paths, labels)
     stamps = course.stamps_from(cadence, labels[places], n_steps)
     numbers = _covariates(model, reading, at, cadence, stamps, places, template, dims[1])
     fits = _fits(model, reading, at, stamps, places)
     clocks = np.asarray(reading.clocks)
-    origins = _origins(model, reading, clocks, places)
+    origins = origins_of(model, reading, clocks, places)
     if np.isnan(origins.state).all():
         raise ValueError(
             f"The history has no value with a fit at {labels[places[-1]]}, so nothing can start "
@@ -112,85 +100,6 @@ def _check_size(values: int) -> None:
             f"is half of the memory, {_SHARE_OF_MEMORY * memory / 1e9:,.1f} GB. Ask for fewer "
             "starts with init=, or fewer members with n_paths=."
         )
-
-
-def _two_times(model: Model, history: Any) -> tuple[Any, bool]:
-    """A history of one time gets the next too, without a value. Also says whether it did."""
-    if model.about.cadence is None:
-        return history, False
-    if isinstance(history, pd.Series | pd.DataFrame) and len(history) == 1:
-        table = from_pandas(history)
-        history = table["values"] if isinstance(history, pd.Series) else table
-    if not isinstance(history, xr.DataArray | xr.Dataset):
-        return history, False
-    time = model.about.reading["time_dim"]
-    if time in history.coords and not history[time].ndim:
-        history = history.expand_dims(time)
-    if history.sizes.get(time) != 1:
-        return history, False
-    history = history if time in history.coords else history.assign_coords({time: [0]})
-    stamps = course.stamps_from(Cadence(**model.about.cadence), history[time], 1)
-    return history.reindex({time: as_index(stamps[0])}), True
-
-
-def _labels(paths: Paths) -> pd.Index:
-    """The history's times, in order."""
-    if paths.roles.stamps is None or paths.ordering is None:
-        return pd.RangeIndex(paths.values.shape[-1])
-    coord = paths.source[paths.roles.stamps].variable
-    if coord.ndim > 1:
-        raise ValueError(
-            "A forecast needs times that all paths share, and these have their own. Pick one."
-        )
-    return as_index(coord)[paths.ordering.take(np.arange(coord.size))]
-
-
-def _places(labels: pd.Index, init: Any) -> Array:
-    """The positions among the labels that ``init`` names."""
-    if init is None:
-        return np.array([len(labels) - 1])
-    positions = xr.DataArray(np.arange(len(labels)), {"time": labels.rename("time")}, ["time"])
-    if isinstance(init, xr.DataArray) or (not isinstance(init, slice) and np.ndim(init)):
-        init = as_index(init)
-    try:
-        places = np.ravel(positions.sel(time=init))
-    except (KeyError, TypeError, ValueError):
-        places = np.empty(0, int)
-    if not places.size:
-        raise ValueError(
-            f"init= must be among the history's times, which run from {labels[0]} to {labels[-1]}."
-        )
-    return places
-
-
-def _template(paths: Paths) -> xr.DataArray:
-    """An array over the cells and the paths, with their coordinates."""
-    source, time = paths.source, paths.roles.time
-    dims = paths.roles.order[:-1]
-    timed = [name for name, coord in source.coords.items() if time in coord.dims]
-    values = np.broadcast_to(0, [source.sizes[dim] for dim in dims])
-    return xr.DataArray(values, source.coords.to_dataset().drop_vars(timed).coords, dims)
-
-
-def _cadence(model: Model, paths: Paths, labels: pd.Index) -> Cadence:
-    own = cadence_of(paths)
-    if len(labels) >= _SHORT or model.about.cadence is None:
-        return own
-    fitted = Cadence(**model.about.cadence)
-    if (fitted.axis.form, fitted.axis.calendar) != (own.axis.form, own.axis.calendar):
-        return own
-    fitted = Cadence(own.axis, own.first, own.last, fitted.step, fitted.schedule)
-    expected = own.axis.numbers(fitted.following(labels[:-1], 1)[:, 0])
-    return fitted if np.mean(expected == own.axis.numbers(labels[1:])) >= 0.5 else own
-
-
-def _past_driver(name: Hashable, given: Any, paths: Paths) -> Any:
-    """For a history without the driver: what ``at`` says of its times, which may be nothing."""
-    values = np.full((1,) * paths.values.ndim, given if np.isscalar(given) else np.nan, float)
-    if isinstance(given, xr.DataArray | pd.Series):
-        with suppress(ValueError):
-            values = read_driver(named_driver(given.rename(name), paths, None), paths)
-    return values
 
 
 def _covariates(
@@ -263,38 +172,9 @@ def _fits(
     return np.where(codes >= 0, fits[np.arange(len(fits))[:, None, None, None], codes], -1)
 
 
-def _origins(model: Model, reading: Reading, clocks: Array, places: Array) -> _Origins:
-    """Filter the history up to each start."""
-    outer, d, axes = reading.shape[:-1], reading.inputs.variables, reading.context.cell_axes
-    found = np.full((*outer, len(places), d, 3 + len(AT_REST)), np.nan)
-    for window in np.unique(places // _BLOCK):
-        chosen = np.flatnonzero(places // _BLOCK == window)
-        times = slice(max(places[chosen].min() - MARGIN, 0), places[chosen].max() + 1)
-        arrays = [np.asarray(each[..., times]) for each in reading.arrays]
-        for box in boxes(outer, max(_BLOCK // (d * (times.stop - times.start)), 1)):
-            own, cells = [each[box] for each in arrays], box[:axes]
-            context = reading.context.within((*box, times))
-            past = Innovations(
-                model, reading.inputs, context, own, clocks[cells], reading.fits[cells]
-            )
-            if not (size := past.increments.size):
-                continue
-            memory = np.broadcast_to(AT_REST, (size, d, len(AT_REST)))
-            memory = memory if past.memory is None else past.memory.transpose(2, 0, 1)
-            table = np.dstack([past.state, past.doubt, np.stack(past.increments.x, -1), memory])
-            rows = past.increments.unpack(np.arange(size, dtype=float)).reshape(own[0].shape)
-            rows = rows[..., places[chosen] - times.start]
-            picked = table[np.nan_to_num(rows).astype(int)]
-            found[box][..., chosen, :, :] = np.where(
-                np.isnan(rows)[..., None, None], np.nan, picked
-            )
-    found = found.reshape(math.prod(outer[:axes]), -1, *found.shape[-3:])
-    return _Origins(found[..., 0], found[..., 1], found[..., 2], found[..., 3:])
-
-
 def _of_series(
     model: Model,
-    origins: _Origins,
+    origins: Origins,
     series: int,
     fits: Array,
     numbers: Mapping[str, Array],

@@ -13,9 +13,10 @@ from xdiff._moments.blocks import Context
 from xdiff._moments.frame import Frame
 from xdiff._moments.increments import Increments
 from xdiff._moments.inputs import Inputs
+from xdiff._results.forward.fits import processes
 from xdiff._results.forward.law import Law, jump_mixture
 from xdiff._results.forward.observing import filtered
-from xdiff._results.forward.process import Process, processes
+from xdiff._results.forward.process import Process
 from xdiff._results.forward.reading import CLOCK
 from xdiff._results.model import Model
 from xdiff._types import Array

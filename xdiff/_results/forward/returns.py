@@ -16,7 +16,8 @@ from xdiff._results import implied
 from xdiff._results.curves import below
 from xdiff._results.estimates import Z95
 from xdiff._results.forward.ensemble import Stepper, Walkers
-from xdiff._results.forward.process import Process, processes
+from xdiff._results.forward.fits import processes
+from xdiff._results.forward.process import Process
 from xdiff._results.model import Model, succeeded
 from xdiff._threads import map_threads
 from xdiff._types import Array

@@ -14,8 +14,9 @@ from xdiff._paths.timing import Duration, Timing
 from xdiff._results.estimates import typical_dt
 from xdiff._results.forward import course
 from xdiff._results.forward.ensemble import LANES, Stepper, Walkers, run, wrap
+from xdiff._results.forward.fits import processes
 from xdiff._results.forward.labels import by_variable
-from xdiff._results.forward.process import Process, processes
+from xdiff._results.forward.process import Process
 from xdiff._results.model import Model, in_threads, succeeded
 from xdiff._simulate import check_counts, time_coordinate
 from xdiff._types import Array, Seed
