@@ -59,14 +59,15 @@ def add_calm(block: Block, survey: Survey, sums: Sums) -> Array:
     kept[..., 1:] |= ~calm[..., :-1]
     kept[..., :-1] |= ~calm[..., 1:]
     kept[plans["status"] != 0] = False
-    series, path, grain = kept.nonzero()
-    place = kept.cumsum(-1)[kept] - 1
+    row, grain = np.divmod(np.flatnonzero(kept), kept.shape[-1])
+    series, path = np.divmod(row, kept.shape[1])
+    place = np.arange(len(row)) - np.searchsorted(row, row)
     times = _GRAIN * grain[:, None] + np.arange(_GRAIN)
     edges = np.full((3, *block.shape[:2], place.max(initial=0) + 1, _GRAIN), np.nan)
     held = values[series[:, None], path[:, None], np.minimum(times, block.shape[-1] - 1)]
     edges[0, series, path, place] = np.where(times < block.shape[-1], held, np.nan)
     edges[1, series, path, place] = block.first_tick + times
-    edges[2, series, path, place] = -2 * calm[kept][:, None]
+    edges[2, series, path, place] = -2 * calm[series, path, grain, None]
     return edges.reshape(3, *block.shape[:2], -1)
 
 
