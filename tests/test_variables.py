@@ -99,6 +99,16 @@ def test_chunks_and_containers_change_nothing():
         )
 
 
+def test_chunks_leave_the_average_over_a_covariate_as_it_is():
+    x = ou((3, 900), 0.1) * np.linspace(1, 2, 900)
+    data, points = xr.DataArray(x, dims=("mode", "time")), {0: [0.0, 1.0], 1: 0.0, 2: 0.0}
+    whole, chunked = (
+        xdiff.fit(each, variable_dim="mode", covariates="time").predict(points).sigma2
+        for each in (data, data.chunk(time=250))
+    )
+    np.testing.assert_allclose(chunked, whole, 1e-7, 1e-9)
+
+
 def test_a_nan_in_one_component_costs_only_its_increments():
     data = oscillator().copy(deep=True)
     data.h[5::20] = np.nan

@@ -155,13 +155,17 @@ class Sums:
     def _listed(self, pilot: Pilot) -> Rows:
         """A row for each bin that is not empty, or for each increment."""
         (fits, classes), inputs = pilot.by_class.shape[:2], pilot.frame.inputs
+        lanes = Lanes(len(inputs), inputs.variables)
         if inputs.binned:
             fit, place = np.nonzero(self.bins[..., 0] > 0)
             tier, kind = np.divmod(place // pilot.cells.widths.prod(), classes)
             sums = self.bins[fit, place]
         else:
             table = np.concatenate(self.singles)
-            table = table[np.argsort(table[:, 0], kind="stable")]
+            # By covariates and then by size: an order that neither chunks nor variables decide.
+            covariates = table[:, 2:][:, lanes.parts[0]][:, inputs.variables :].sum(1) / table[:, 3]
+            size = np.einsum("ij,ij->i", table, table)
+            table = table[np.lexsort((size, covariates.round(9), table[:, 0]))]
             fit, tier, sums = table[:, 0].astype(int), table[:, 1].astype(int), table[:, 2:]
             kind = step_class(sums[:, 1]) * pilot.uneven
-        return Lanes(len(inputs), inputs.variables).rows(*padded(fit, fits, sums, kind, tier))
+        return lanes.rows(*padded(fit, fits, sums, kind, tier))
