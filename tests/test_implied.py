@@ -39,6 +39,15 @@ def test_a_random_walk_has_no_density():
         results.stationary_density()
 
 
+@pytest.mark.filterwarnings("ignore::xdiff.ModelWarning")
+@pytest.mark.parametrize("step", [2.0, 10.0])
+def test_a_series_that_forgets_within_a_step_has_its_density(step):
+    series = labelled(ou((600,), step))
+    density = xdiff.fit(series).stationary_density()
+    variance = (density * density.x**2).integrate("x")
+    assert variance == pytest.approx(series.var().item(), rel=0.2)
+
+
 def test_fixed_points(wells):
     points = wells.fixed_points()
     np.testing.assert_allclose(points.x, [-1, 0, 1], atol=0.04)

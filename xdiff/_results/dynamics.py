@@ -16,7 +16,7 @@ from xdiff._types import Array
 
 #: Draws of the posterior. Four of them lie beyond each limit of a 95% band.
 DRAWS = 160
-#: A draw of σ² stays within this many e-folds of the estimate, where its error is not small.
+#: The shape of a draw of σ² stays within this many e-folds of the estimate.
 _WIDEST_DRAW = 1.5
 
 #: Intervals of the coarsest grid, over the data and on each side of them.
@@ -121,8 +121,14 @@ def draws(model: Model, records: Array, x: Array, names: tuple[str, ...]) -> lis
         own, errors = np.split(errors, [terms[name]], axis=1)
         if name.startswith("sigma2"):
             value = np.maximum(value, 1e-6 * value.max(1, keepdims=True))
-            curve = (rows / value[..., None]) @ own
-            np.exp(curve.clip(-_WIDEST_DRAW, _WIDEST_DRAW, out=curve), out=curve)
+            relative = rows / value[..., None]
+            # The error at the best known state is that of the level, which is not held back.
+            surest = np.einsum("fpi,fpi->fp", relative @ (own @ own.mT), relative).argmin(1)
+            level = np.take_along_axis(relative, surest[:, None, None], 1)
+            curve = (relative - level) @ own
+            curve.clip(-_WIDEST_DRAW, _WIDEST_DRAW, out=curve)
+            curve += level @ own
+            np.exp(curve, out=curve)
             curve *= value[..., None]
         else:
             curve = rows @ own

@@ -17,7 +17,7 @@ from xdiff._results.curves import jump_variance
 from xdiff._results.dynamics import DRAWS, draws, fineness, in_batches, inner_mesh, mesh, narrowed
 from xdiff._results.estimates import own_range, report_axis, states_of, within
 from xdiff._results.model import Model
-from xdiff._results.pull import bin_centres, pull_of, weaken
+from xdiff._results.pull import bin_centres, log_speed, pull_of, weaken
 from xdiff._results.walls import Walls, approach, find_walls
 from xdiff._types import Array, Record
 
@@ -58,8 +58,11 @@ def _process(model: Model, records: Array, x: Array, walls: Walls, exits: Array)
     """Draws on the grid x, of which the ends that are not ``exits`` (fit, 2) are open."""
     s, b = draws(model, records, np.c_[x, bin_centres(records)], ("sigma2", "drift"))
     size, edges = x.shape[1], records["bin_edges"]
+    speed = log_speed(records, s[:, size:], b[:, size:])
+    b -= speed * b[..., :1]
     pull, s, b = pull_of(records, b[:, size:]), s[:, :size].copy(), b[:, :size].copy()
     weaken(records, pull, x, b)
+    b *= np.exp(speed)
     approach(walls, x, s, b)
     beyond = [x < edges[:, :1], x > edges[:, -1:]]
     for side, inward in enumerate((1, -1)):

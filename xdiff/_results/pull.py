@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from xdiff._arrays import ratio
 from xdiff._results.estimates import Z95
 from xdiff._results.unit_root import no_pull_pvalue, rate_interval
 from xdiff._types import Array
@@ -52,6 +53,19 @@ def straight_line(x: Array, counts: Array, b: Array) -> tuple[Array, Array]:
     centre = (share * x).sum(1, keepdims=True)
     weights = share * (x - centre) / (share * (x - centre) ** 2).sum(1, keepdims=True)
     return -(weights[:, None] @ b)[:, 0], centre
+
+
+def log_speed(records: Array, s: Array, b: Array) -> Array:
+    """The error that draws of σ² and b share, as the log of a factor on both, (fit, 1, draw).
+
+    Where a step forgets nearly everything, the data cannot say how fast the process is. That is no
+    doubt about whether paths come back. Draws are at the `bin_centres`.
+    """
+    counts = records["bin_count"]
+    of_s = (counts[:, None] @ np.log(s / s[..., :1]))[:, 0] / counts.sum(1, keepdims=True)
+    rate = straight_line(bin_centres(records), counts, b)[0]
+    shared = ratio(((rate - rate[:, :1]) * of_s).sum(1), rate[:, 0].clip(0) * (of_s**2).sum(1))
+    return (shared.clip(0, 1)[:, None] * of_s)[:, None]
 
 
 def pull_of(records: Array, b: Array) -> Pull:
