@@ -171,6 +171,30 @@ def test_the_memory_runs_on():
         results.simulate(1, 5, dt=3)
 
 
+@pytest.mark.parametrize("seed", [0, 2])
+def test_a_rally_that_grows_calm_does_not_tie_volatility_to_the_price(seed):
+    deviations = np.r_[np.geomspace(2, 0.5, 1200), np.full(600, 2.0)]
+    moves = 0.3 + deviations * np.random.default_rng(seed).standard_normal(deviations.size)
+    series = labelled(np.cumsum(moves), 1)
+    found = xdiff.fit(series[:1200], covariates="memory").loglikeobs(series)
+    truth = stats.norm(0.3, deviations).logpdf(moves)
+    assert found[1300:].mean() == pytest.approx(truth[1300:].mean(), abs=0.1)
+
+
+def test_with_memory_jumps_are_small_in_calm_times():
+    rng, size = np.random.default_rng(0), 12_000
+    deviations = np.exp(1.2 * np.sin(2 * np.pi * np.arange(size) / 1500))
+    shocks = rng.standard_normal(size) + 8 * (rng.random(size) < 0.01) * rng.standard_normal(size)
+    series = labelled(np.cumsum(deviations * shocks), 1)
+    results = xdiff.fit(series, covariates="memory", jumps=True)
+    calm = np.flatnonzero(deviations < 0.33)[100::20]
+    moves = (
+        results.forecast(series, 1, init=calm, n_paths=500, rng=0)[:, 0] - series.values[calm, None]
+    )
+    found = np.quantile(np.abs(moves) / deviations[calm, None], 0.9)
+    assert found == pytest.approx(np.quantile(np.abs(shocks), 0.9), rel=0.3)
+
+
 def test_several_variables():
     data, results, step, truth = oscillator()
     assert results.loglikeobs(data[["h", "T"]]).mean() == pytest.approx(truth.mean(), abs=0.004)

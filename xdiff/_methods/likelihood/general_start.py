@@ -104,7 +104,7 @@ def problem_of(
 
     blocks = equation.structure.blocks
     terms = [
-        catalogue.terms(block, _wandering(batch, equation), batch.distortion.ties)
+        catalogue.terms(block, _wandering(batch, equation), batch.distortion.ties, frame.scale)
         for block in blocks
     ]
     problem = GeneralProblem(

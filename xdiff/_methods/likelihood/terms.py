@@ -34,11 +34,16 @@ _FEW, _MANY = 4, 10
 _LINE, _CURVE, _COVARIATE, _PAIR, _RARE = 0.6, 0.3, 0.45, 0.3, 0.15
 #: A lone series with memory is often a random walk. Its state then stands in for time: a pull seems
 #: real at three standard errors, and any slow change of volatility seems to follow the state. So in
-#: a series that wanders, terms in the state have these chances at most.
-_WANDERING = {"drift": 5e-3, "variance": 1e-4}
+#: a series that wanders, terms in the state have these chances at most. The second is that small as
+#: the memory can stand in for a true term, while a false one ruins forecasts at new levels.
+_WANDERING = {"drift": 5e-3, "variance": 1e-12}
 #: The chance that memory acts together with another input, and that the size of the last moves acts
 #: on the variance: nearly always, and then as a power.
 _WITH_MEMORY, _CLUSTERS, _POWERS = 5e-3, 0.9, 12
+#: The chance that it acts on the drift. It changes slowly, so any long rise seems to follow it.
+_IN_MEAN = 1e-5
+#: The memory's two inputs of size: log(short / long), and log(long).
+_VOLATILITY = MEMORY_KINDS[:2]
 #: The amplitude, about 4.5, of a variable's own line among several. It is wide, but keeps nearly
 #: collinear variables from trading huge slopes.
 _OWN_LINE = 14
@@ -59,6 +64,8 @@ class _Kind(NamedTuple):
     chance: float
     #: Which are free: "all", a variable's "own" line, or "none".
     free: str = "none"
+    #: Whether these are the terms of `_Builder.volatility`, whose first two columns are turned.
+    turned: bool = False
 
 
 def _first(kind: str) -> int:
@@ -118,7 +125,12 @@ class _Builder:
         others = [j for j in range(self.d, len(inputs)) if not drift or inputs.moves_mean(j)]
         for kind in dict.fromkeys(inputs.kinds[j] for j in others):
             alike = [j for j in others if inputs.kinds[j] == kind]
-            yield self.main(alike, _COVARIATE)
+            if kind not in _VOLATILITY or self.block == "correlation":
+                yield self.main(alike, _COVARIATE)
+            elif drift:
+                yield self.main(alike, _IN_MEAN)
+            elif kind == "surge":
+                yield self.volatility(alike)
             few_memories = self.d <= 2 or kind not in MEMORY_KINDS
             if states and few_memories and (drift or (self.few and self.block == "variance")):
                 yield self.with_state(states, alike)
@@ -129,10 +141,21 @@ class _Builder:
     def main(self, alike: list[int], chance: float) -> _Kind:
         count = self.count(alike[0])
         terms = [[(self.function(j, k + 1),) for k in range(count)] for j in alike]
-        spectra = _spectra(_orders(self.inputs.kinds[alike[0]], count))
-        if self.block == "variance" and self.inputs.kinds[alike[0]] in MEMORY_KINDS[:2]:
-            return _Kind(terms, spectra[:1] * _POWERS + spectra[2:4], _CLUSTERS)
-        return _Kind(terms, spectra, chance)
+        return _Kind(terms, _spectra(_orders(self.inputs.kinds[alike[0]], count)), chance)
+
+    def volatility(self, surges: list[int]) -> _Kind:
+        """One term in the level and the surge, most often σ² ∝ (short × long)ᶜ.
+
+        A record of a few years shows the surges well and the level badly, yet a forecast that
+        ignores the level is lost when it moves. So the two lines share their evidence.
+        """
+        orders = np.arange(1, self.count(surges[0]) + 1)
+        terms = [
+            [(self.function(j + i, k),) for k in orders.tolist() for i in (1, 0)] for j in surges
+        ]
+        power = np.eye(2 * len(orders))[0]
+        others = [np.repeat(each, 2) for each in _spectra(orders)[1:4]]
+        return _Kind(terms, [power] * _POWERS + others, _CLUSTERS, turned=True)
 
     def curved(self, states: list[int]) -> Iterator[_Kind]:
         """Beyond the lines. Single monomials have their own chance, as many systems have few."""
@@ -216,11 +239,11 @@ class Catalogue:
         )  # fmt: skip
         return cls(structure, kinds)
 
-    def terms(self, block: str, wandering: Array, ties: Array) -> list[Terms]:
+    def terms(self, block: str, wandering: Array, ties: Array, scale: Array) -> list[Terms]:
         """``wandering`` says from 0 to 1 whether each fit's state is a random walk's.
 
         Variables with ``ties`` (fit, variable) act through their differences, so none of their
-        lines in each other can be left out alone.
+        lines in each other can be left out alone. ``scale`` (fit, input) is that of the frame.
         """
         fits = len(wandering)
         d, first, found = self.structure.variables, 0, []
@@ -236,12 +259,28 @@ class Catalogue:
                 chance *= min(_WANDERING[block] / kind.chance, 1) ** wandering
                 free = free & (wandering < 0.5)[:, None, None]
             priors = _priors(kind, chance)
+            if kind.turned:
+                turn = _towards_power(kind, scale)
+                priors = [replace(each, features=turn @ each.features) for each in priors]
             if kind.free == "all" and kind.terms[0][0] and d > 1:
                 priors = [replace(each, features=_FLAT * each.features) for each in priors]
             found.append(Terms(columns, priors, free))
             if kind.free == "own" and d > 1:
                 found[-1] = replace(found[-1], widest=_OWN_LINE)
         return found
+
+
+def _towards_power(kind: _Kind, scale: Array) -> Array:
+    """The rotation (fit, 1, column, column) of the first column to log(short × long).
+
+    That is twice the level plus the surge, and each column is its input over its ``scale``.
+    """
+    level, surge = (scale[:, [term[k][0][0] for term in kind.terms]].mean(1) for k in (0, 1))
+    angle = np.arctan2(surge, 2 * level)
+    turn = np.tile(np.eye(len(kind.terms[0])), (len(scale), 1, 1, 1))
+    turn[:, 0, :2, 0] = np.c_[np.cos(angle), np.sin(angle)]
+    turn[:, 0, :2, 1] = np.c_[-np.sin(angle), np.cos(angle)]
+    return turn
 
 
 def _priors(kind: _Kind, chance: Array) -> list[Priors]:

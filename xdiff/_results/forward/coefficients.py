@@ -160,6 +160,7 @@ def variance_at(curves: Curves | None, terms: Terms | None, work: Work, s: Array
                     u = 1 + link * own[m]
                     bent = (u + math.sqrt(u * u + SOFT**2)) / 2
                     own[m] = level * (bent * bent if link == 0.5 else bent ** (1 / link))
+                own[m] *= work.gain[i, m]
 
 
 @helper

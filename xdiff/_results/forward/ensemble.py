@@ -103,7 +103,7 @@ def _scheme(process: Process, length: float, observed: bool, departs: bool, whol
         edges, record = process.record["bin_edges"][0], process.record[0]
         lean = record["jump_size_mean"] / record["jump_size_std"]
         jumps[:] = process.rate, lean, np.sqrt(1 - lean**2)
-        gamma = np.array([edges, np.sqrt(process.jump_sizes(edges)[1])])
+        gamma = np.array([edges, np.sqrt(process.jump_sizes(edges, np.ones(edges.size))[1])])
 
     # What is observed runs in the filter's own form: the state takes K of each innovation, and
     # the value all of it.
@@ -113,7 +113,8 @@ def _scheme(process: Process, length: float, observed: bool, departs: bool, whol
         length / substeps, not whole and own.fastest * length / substeps > _SLIGHT, frozen(weights),
         frozen(law), frozen(strength), frozen(fading), frozen(echo), frozen(np.sqrt(seen.noise)),
         observed, frozen(process.scale), frozen(process.walls),
-        bool(np.isfinite(process.walls).any()), frozen(jumps), frozen(gamma), departs,
+        bool(np.isfinite(process.walls).any()), frozen(jumps), frozen(gamma),
+        process.frame.inputs.remembers, departs,
     )  # fmt: skip
 
 

@@ -73,6 +73,8 @@ class Innovations:
         v, moves = frame.of(found)
         self._time = found.step * found.spread(steps)
         self.used = (self._time > 0) & (self.fit >= 0)
+        #: The mean and the mean square of a jump in each step.
+        self._jumps = np.zeros((2, found.size))
         self._compare(v.T, moves.T)
 
     def _shares(self, which: Array) -> Iterator[tuple[Process, Array]]:
@@ -123,13 +125,11 @@ class Innovations:
                 diagonal(self.covariance)[:] = spread
         self.state = v[:, :d] + offset
 
-    def _jump_sizes(self, process: Process, at: Array) -> tuple[Array, Array]:
-        return process.jump_sizes(self.increments.x[0][at])
-
     def _with_jumps(self, process: Process, at: Array, start: Array) -> Array:
         """The variance with the jumps over that without. They fade in a step as the noise does."""
-        jumps = process.rate * self._jump_sizes(process, at)[1]
-        return 1 + jumps / process.coefficients(start)[1][:, 0, 0]
+        variance = process.coefficients(start)[1][:, 0, 0]
+        self._jumps[:, at] = process.jump_sizes(self.increments.x[0][at], variance)
+        return 1 + process.rate * self._jumps[1, at] / variance
 
     def residuals(self) -> Array:
         """Each error over its own deviation, (observation, variable)."""
@@ -170,7 +170,7 @@ class Innovations:
         """Merton's mixture over the count of jumps, each shrunk by the decay that follows it."""
         length, total = self._time[at] / process.step, self.covariance[at, 0, 0]
         count, left = process.rate * length, special.exprel(-2 * process.character.decay * length)
-        mean, square = self._jump_sizes(process, at)
+        mean, square = self._jumps[:, at]
         smooth = np.maximum(total - count * left * square, _SMOOTH * total)
         weights, means, variances = jump_mixture(smooth, count, np.sqrt(left) * mean, left * square)
         misfit = (error - means) ** 2 / variances + np.log(2 * np.pi * variances)

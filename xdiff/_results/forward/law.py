@@ -27,6 +27,8 @@ _ROUGH = 0.015
 #: A departure needs this log Bayes factor, and this gain in log density for each residual, which
 #: is that of a skew of 0.08.
 _EVIDENCE, _TRIFLE = 1.0, 5e-4
+#: The degrees of freedom that are usual for daily returns, once their volatility is taken out.
+_DEGREES = 8
 #: Iterations of the regression, and the most jumps in one step beyond their usual count.
 _ITERATIONS, _MORE_JUMPS = 8, 4
 
@@ -40,6 +42,12 @@ def _features(u: Array) -> Array:
     student = np.where(size < 4, size**2, 8 * size - 16)
     bumps = np.exp(-(((u[:, None] - np.arange(-3, 4)) / 0.8) ** 2) / 2)
     return np.c_[np.full(u.size, 10.0), 0.12 * u, 0.3 * size, 0.03 * student, 0.08 * bumps]
+
+
+def _shape_of_student(degrees: float) -> Array:
+    """log T′ at GRID of Student's law, up to a constant."""
+    t = special.stdtrit(degrees, special.ndtr(-np.abs(GRID)))
+    return (degrees + 1) / 2 * np.log1p(t * t / degrees) - GRID**2 / 2
 
 
 _AT_MIDDLES, _AT_GRID = _features(_MIDDLES), _features(GRID)
@@ -116,10 +124,13 @@ def shape_of_mixture(log_weights: Array, means: Array, variances: Array) -> Arra
     return np.interp(GRID, u, -u * u / 2 - density)
 
 
-def departure(quantiles: Array, count: int, own: Array) -> Array:
+def departure(quantiles: Array, count: int, own: Array, clusters: bool) -> Array:
     """What the quantiles at SCORES of ``count`` residuals add to the model's ``own`` log T′.
 
     Three laws compete: the model's, a smooth change of it, and a smooth change of the normal one.
+    Where volatility ``clusters``, the part of it that no memory foresees fattens the tails, and to
+    miss them costs far more than to imagine them. A smooth change of Student's law then takes the
+    place of the model's.
     """
     spacings = np.diff(quantiles)
     known, counts = np.isfinite(spacings), min(count, _SAMPLED) * np.diff(special.ndtr(SCORES))
@@ -131,7 +142,10 @@ def departure(quantiles: Array, count: int, own: Array) -> Array:
 
     null = _regression(spacings, weights, design[:, :1], np.interp(scores, GRID, own))[0]
     best, shape = null + max(_EVIDENCE, _TRIFLE * weights.sum()), own
-    for base in (own, 0 * own):
+    bases = [own, 0 * own]
+    if clusters:
+        best, bases = -np.inf, [*bases, _shape_of_student(_DEGREES)]
+    for base in bases:
         evidence, coefficients = _regression(
             spacings, weights, design, np.interp(scores, GRID, base)
         )

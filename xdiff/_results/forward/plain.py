@@ -72,7 +72,7 @@ class PlainProcess(Process):
         mean, variance = _cumulants(self.x, curves.variance, curves.drift, length)[:2] / length
         variance = np.maximum(variance, _LEAST * curves.variance)
         if self.rate:
-            variance *= 1 + (self.rate * self.jump_sizes(self.x)[1] / self.s)[:, None]
+            variance *= 1 + (self.rate * self.jump_sizes(self.x, self.s)[1] / self.s)[:, None]
         return Curves(curves.nodes, frozen(mean), frozen(variance))
 
     def compiled(self, rng: np.random.Generator | None, lanes: int) -> tuple[Curves, None]:

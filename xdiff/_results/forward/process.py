@@ -32,7 +32,7 @@ class Moments(NamedTuple):
 
     mean: Array
     covariance: Array
-    #: The derivative of the expected end by the start, (start, variable, variable).
+    #: The derivative of the clusters end by the start, (start, variable, variable).
     propagator: Array
 
 
@@ -105,9 +105,28 @@ class Process(ABC):
         absorbing = self.record["wall"][0] if "wall" in (self.record.dtype.names or ()) else np.nan
         return np.append(find_walls(self.model, self.record).place[0], absorbing)
 
-    def jump_sizes(self, x: Array) -> tuple[Array, Array]:
-        """The mean and the mean square of a jump in standard units, from the user's states x."""
-        square = jump_variance(self.record, x[None])[0] * self.step / self.rate / self.scale**2
+    def _jump_squares(self, x: Array) -> Array:
+        return jump_variance(self.record, x[None])[0] * self.step / self.rate / self.scale**2
+
+    @cached_property
+    def _states(self) -> Array:
+        """The first variable of the `sample`, in the user's units."""
+        return self.level(self.sample)[:, 0] + self.scale[0] * self.sample[:, 0]
+
+    @cached_property
+    def relative_jump(self) -> float:
+        """The mean square of a jump over σ², both averaged over the data."""
+        variance = self.coefficients(self.sample)[1][:, 0, 0]
+        return float(self._jump_squares(self._states).mean() / variance.mean())
+
+    def jump_sizes(self, x: Array, variance: Array) -> tuple[Array, Array]:
+        """The mean and the mean square of a jump in standard units, from the user's states x.
+
+        With memory, jumps were told by their size beside the volatility of the day. They then
+        follow σ², the ``variance`` at those points, and not the state.
+        """
+        remembers = self.frame.inputs.remembers
+        square = self.relative_jump * variance if remembers else self._jump_squares(x)
         lean = self.record["jump_size_mean"][0] / self.record["jump_size_std"][0]
         return lean * np.sqrt(square), square
 
@@ -153,8 +172,8 @@ class Process(ABC):
         if not self.rate:
             share = 1 - 1 / self.substeps(1.0)  # One of Euler's steps alone is normal.
             return law.shape_of_cumulants(*(share * each for each in self.skew_and_kurtosis()))
-        x = self.level(self.sample)[:, 0] + self.scale * self.sample[:, 0]
-        mean, square = (each.mean(keepdims=True) for each in self.jump_sizes(x))
+        sizes = self.jump_sizes(self._states, self.character.variance)
+        mean, square = (each.mean(keepdims=True) for each in sizes)
         variance = self.character.variance + 2 * self.observation().noise
         mixture = law.jump_mixture(variance, np.array([self.rate]), mean, square)
         return law.shape_of_mixture(*mixture)[None]
@@ -165,4 +184,5 @@ class Process(ABC):
         if "residual_quantiles" not in (self.record.dtype.names or ()):
             return np.zeros(self.own_shape.shape)
         pairs = zip(self.record["residual_quantiles"][0], self.own_shape, strict=True)
-        return np.array([law.departure(q, int(self.record["nobs"][0]), own) for q, own in pairs])
+        count, clusters = int(self.record["nobs"][0]), self.frame.inputs.remembers
+        return np.array([law.departure(q, count, own, clusters) for q, own in pairs])

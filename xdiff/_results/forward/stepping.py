@@ -56,6 +56,8 @@ class Scheme(NamedTuple):
     #: The rate of jumps, and their size's mean and deviation over γ; γ (2, node) under its nodes.
     jumps: Array
     gamma: Array
+    #: Whether that γ is a multiple of σ.
+    relative: bool
     #: Whether the jumps are in the law, so that they only add their variance.
     pooled: bool
 
@@ -158,11 +160,13 @@ def _shock(step: Step, k: int, x: Array, move: Array) -> None:
             gamma[m] = step.level[0, 0] + scheme.scale[0] * x[0, m]
         locate(scheme.gamma[0], gamma, lanes, work)
         look_up(scheme.gamma[1][:, None], work, gamma)
+        for m in range(lanes * scheme.relative):
+            gamma[m] *= math.sqrt(s[0, m])
         for m in range(lanes * scheme.pooled):
             s[0, m] += rate * gamma[m] ** 2
     for i in range(d):
         for m in range(lanes):
-            shock[i, m] *= math.sqrt(s[i, m] * work.gain[i, m] * scheme.substep)
+            shock[i, m] *= math.sqrt(s[i, m] * scheme.substep)
     if rate > 0 and not scheme.pooled:
         _leaps(scheme, step.rng, gamma, shock[0])
     for i in range(d):
