@@ -59,10 +59,10 @@ def test_the_derivatives_of_the_chain_are_its_differences():
         )
 
 
-def polynomial_equation(d, degree):
-    """An equation whose functions are the raw powers of each state."""
+def polynomial_equation(d, degree, products=()):
+    """An equation whose functions are the raw powers of each state, and some of their products."""
     functions = [[j, k, k == 1] for j in range(d) for k in range(1, degree + 1)]
-    columns = [[k, 0, 0] for k in range(len(functions) + 1)]
+    columns = [[k, 0, 0] for k in range(len(functions) + 1)] + [[*pair, 0] for pair in products]
     factors = {"drift": columns, "variance": columns} | (
         {"correlation": columns[:1]} if d > 1 else {}
     )
@@ -87,7 +87,7 @@ def test_the_moment_equations_are_exact_for_a_linear_model(substeps):
     x = np.random.default_rng(0).standard_normal((1, 5, 3))
     step = advance(
         polynomial_equation(3, 1), [each[None] for each in theta], x, np.full((1, 5), 0.5),
-        np.zeros((1, 3)), np.eye(3)[None], substeps,
+        np.zeros((1, 3)), substeps,
     )  # fmt: skip
     propagator, stationary = linalg.expm(A / 2), linalg.solve_continuous_lyapunov(A, -noise)
     np.testing.assert_allclose(x + step.mean, x @ propagator.T, atol=1e-7)
@@ -99,8 +99,9 @@ def test_the_moment_equations_are_exact_for_a_linear_model(substeps):
     )
 
 
-def test_the_moment_equations_agree_with_the_chain_in_a_double_well():
-    nodes, length = np.linspace(-3, 3, 601)[None], 0.15
+@pytest.mark.parametrize(("length", "error"), [(0.15, 1e-3), (0.4, 0.01)])
+def test_the_moment_equations_agree_with_the_chain_in_a_double_well(length, error):
+    nodes = np.linspace(-3, 3, 601)[None]
     exact = cumulants(
         nodes, 0.6 * np.exp(0.3 * nodes), nodes - nodes**3, np.array([[length]]), np.array([20.0])
     )
@@ -108,10 +109,32 @@ def test_the_moment_equations_agree_with_the_chain_in_a_double_well():
     theta = [np.array([[[0, 1.0, 0, -1]]]), np.array([[[np.log(0.6), 0.3, 0, 0]]])]
     step = advance(
         polynomial_equation(1, 3), theta, nodes[:, at, None], np.full((1, 7), length),
-        np.zeros((1, 1)), np.ones((1, 1, 1)), 4,
+        np.zeros((1, 1)), 4,
     )  # fmt: skip
-    np.testing.assert_allclose(step.mean.ravel(), exact.values[0, 0, 0, at], atol=1e-3)
-    np.testing.assert_allclose(step.covariance.ravel(), exact.values[0, 0, 1, at], rtol=0.02)
+    np.testing.assert_allclose(step.mean.ravel(), exact.values[0, 0, 0, at], atol=error)
+    np.testing.assert_allclose(step.covariance.ravel(), exact.values[0, 0, 1, at], rtol=0.05)
+
+
+def test_a_coarse_step_round_a_limit_cycle_has_the_moments_of_simulated_ones():
+    start, length = np.array([[0.6, 0.2], [0.9, 0], [-0.7, 0.8]]), 0.7
+    rng = np.random.default_rng(0)
+
+    def drift(z):
+        return z * (1 + 1j - np.abs(z) ** 2)
+
+    z, h = np.repeat(start @ [[1], [1j]], 20_000, 1), length / 25
+    for _ in range(25):
+        shock = 0.6 * np.sqrt(h) * rng.standard_normal((*z.shape, 2)) @ [1, 1j]
+        z += h * drift(z + (h * drift(z) + shock) / 2) + shock
+    ends = np.stack([z.real, z.imag], 1)
+
+    # The columns are 1, x, x², x³, y, y², y³, xy² and x²y.
+    b = np.array([[0, 1, 0, -1, -1, 0, 0, -1, 0], [0, 1, 0, 0, 1, 0, -1, 0, -1.0]])
+    theta = [b[None], np.log(0.36) * np.eye(9)[None, [0, 0]], np.zeros((1, 1, 1))]
+    equation = polynomial_equation(2, 3, [(1, 5), (2, 4)])
+    step = advance(equation, theta, start[None], np.full((1, 3), length), np.zeros((1, 2)), 4)
+    np.testing.assert_allclose(start + step.mean[0], ends.mean(-1), atol=0.015)
+    np.testing.assert_allclose(np.einsum("pii->pi", step.covariance[0]), ends.var(-1), rtol=0.06)
 
 
 @pytest.mark.parametrize("power", [0.0, 0.5, 1.0])

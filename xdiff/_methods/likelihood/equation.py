@@ -91,9 +91,9 @@ class Equation:
         return first, np.append(0.0, lasting)
 
     def functions(self, v: Array) -> Array:
-        """(fit, point, function) at standard inputs (fit, point, input)."""
-        out = np.empty((*v.shape[:2], self.table.shape[-1]))
+        """(fit, point, function) at standard inputs (fit, point, input), or the first of them."""
         periodic, (first, lasting) = self.structure.inputs.periodic, self.spans
+        out = np.empty((*v.shape[:2], first[v.shape[-1]]))
         _tabulate(
             frozen(v), frozen(self.nodes), frozen(self.table),
             frozen(periodic), frozen(first), frozen(lasting), out,

@@ -61,7 +61,6 @@ class GeneralProblem:
     terms: list[list[Terms]]
     #: As in `advance`.
     pace: Array
-    directions: Array
     substeps: int = field(metadata=SHARED)
     #: Without substeps: the matrix of the linear drift that the step is corrected for, if any.
     linear: Array | None = None
@@ -88,7 +87,7 @@ class GeneralProblem:
 
     def compare(self, theta: list[Array]) -> tuple[list[Regression], Working]:
         observed, equation, rows = self.observed, self.equation, self.observed.rows
-        v, length, course = rows.inputs, rows.step, (self.pace, self.directions, self.substeps)
+        v, length, course = rows.inputs, rows.step, (self.pace, self.substeps)
         step = (
             advance(equation, theta, v, length, *course)
             if self.substeps

@@ -13,7 +13,7 @@ from xdiff._methods.likelihood.checks import describe_checks
 from xdiff._methods.likelihood.curves import NodePosterior
 from xdiff._methods.likelihood.equation import Equation
 from xdiff._methods.likelihood.general import GeneralProblem, Regression, choose_links
-from xdiff._methods.likelihood.general_start import problem_of
+from xdiff._methods.likelihood.general_start import correlations_of, problem_of
 from xdiff._methods.likelihood.hypotheses import tests_of
 from xdiff._methods.likelihood.linear import with_memory
 from xdiff._methods.likelihood.long_run import slow_gains
@@ -32,6 +32,8 @@ _GOLDEN = 0.6180339887498949
 #: The curves of one variable with covariates are like splines of so many intervals. Those of an
 #: angle go all the way round.
 _KNOTS, _KNOTS_OF_ANGLE = 12, 24
+#: The share of the identity in the stored root of the increments' correlation.
+_WIDENED = 0.02
 
 
 def curve_knots(period: float | None) -> int:
@@ -104,7 +106,10 @@ def _describe_equation(records: Array, batch: Batch, problem: GeneralProblem) ->
     for name in ("centre", "scale", "pace", "typical"):
         records[f"frame_{name}"] = getattr(frame, name)
     records["frame_moving"] = frame.moving if frame.moving.size else 0
-    records["frame_directions"], records["frame_step"] = problem.directions, batch.dt[:, 0]
+    values, vectors = np.linalg.eigh(correlations_of(batch.observed.rows))
+    roots = np.sqrt(values.clip(0) * (1 - _WIDENED) + _WIDENED)[:, None]
+    records["frame_directions"] = (vectors * roots) @ vectors.mT
+    records["frame_step"] = batch.dt[:, 0]
     records["substeps"] = problem.substeps
     records["sample"] = _sample(batch, records["sample"].shape[1])
     records["state_range"] = _state_range(batch)

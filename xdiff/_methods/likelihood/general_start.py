@@ -11,7 +11,6 @@ from xdiff._methods.likelihood.batch import Batch
 from xdiff._methods.likelihood.equation import Equation
 from xdiff._methods.likelihood.general import GeneralProblem
 from xdiff._methods.likelihood.linear import with_memory
-from xdiff._methods.likelihood.moment_equations import symmetric_root
 from xdiff._methods.likelihood.terms import Catalogue
 from xdiff._methods.records import NODES
 from xdiff._moments.rows import Rows
@@ -84,6 +83,14 @@ def _wandering(batch: Batch, equation: Equation) -> Array:
     return 1 - ramp(equation.level[:, 0] / 2 * batch.rows.time.sum(1), *_RELAXATIONS)
 
 
+def correlations_of(rows: Rows) -> Array:
+    """The correlations (fit, variable, variable) of the pilot's residuals."""
+    squares = rows.scatter + rows.residual[..., None] * rows.residual[..., None, :]
+    covariance = np.einsum("fr,frij->fij", rows.share(), squares)
+    deviation = np.sqrt(diagonal(covariance) + 1e-300)[..., None]
+    return covariance / deviation / deviation.mT
+
+
 def problem_of(
     batch: Batch, catalogue: Catalogue, substeps: int
 ) -> tuple[GeneralProblem, list[Posterior]]:
@@ -96,23 +103,16 @@ def problem_of(
         rows, A, _ = with_memory(rows)
         x = rows.inputs[..., :d]
         drift = (x - (share * x).sum(1, keepdims=True)) @ A.mT
-    squares = rows.scatter + rows.residual[..., None] * rows.residual[..., None, :]
-    covariance = np.einsum("fr,frij->fij", share[..., 0], squares)
-    deviation = np.sqrt(diagonal(covariance) + 1e-300)[..., None]
-    correlations = covariance / deviation / deviation.mT
-    directions = symmetric_root(correlations)[0]
 
     blocks = equation.structure.blocks
     terms = [
         catalogue.terms(block, _wandering(batch, equation), batch.distortion.ties, frame.scale)
         for block in blocks
     ]
-    problem = GeneralProblem(
-        replace(observed, rows=rows), equation, terms, frame.pace, directions, substeps
-    )
+    problem = GeneralProblem(replace(observed, rows=rows), equation, terms, frame.pace, substeps)
 
     variance = batch.process_variance(batch.pilot.moments(batch.rows)[1] / step)
-    pairs = np.arctanh(correlations[:, *np.triu_indices(d, 1)].clip(-0.9999, 0.9999))
+    pairs = np.arctanh(correlations_of(rows)[:, *np.triu_indices(d, 1)].clip(-0.9999, 0.9999))
     targets = [
         drift / equation.unit[:, None],
         np.log(variance / equation.level[:, None]),

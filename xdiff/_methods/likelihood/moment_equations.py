@@ -1,9 +1,10 @@
-"""The transition of any model: the mean m and the covariance V of an increment, from
+"""The transition of any model: the mean m, the covariance V and the third cumulants K of a move.
 
-    dm/dt = E b,        dV/dt = A V + V Aᵀ + E σσᵀ,        A = E ∂b.
+    dm/dt = E b,        dV/dt = A V + V Aᵀ + E σσᵀ + {H : K},        dK/dt = 3 {A K + V H V + V D}.
 
-Each substep takes the expectations at its midpoint, over 2d + 1 sigma points, and then solves the
-linear equations that they give. So V stays positive, and a linear model is exact.
+A = E ∂b, H = E ∂²b and D = E ∂σσᵀ, and braces make a tensor symmetric. Without K, a curved drift
+would seem to need a tenth more noise at coarse steps. Each substep takes the expectations at its
+midpoint, and then solves the linear equations that they give, so a linear model is exact.
 """
 
 from typing import NamedTuple
@@ -12,16 +13,18 @@ import numpy as np
 from scipy.linalg import expm
 
 from xdiff._arrays import diagonal, ramp
-from xdiff._methods.likelihood.equation import Equation, assemble
+from xdiff._methods.likelihood.equation import Equation, assemble, log_variance
+from xdiff._methods.likelihood.expectations import Spread
 from xdiff._types import Array
 
-#: Sigma points this many deviations out have a normal variable's fourth moment.
-_OUT = np.sqrt(3)
-#: The least deviation at which a slope is taken, in standard coordinates.
-_NEAREST = 1e-3
-#: Sigma points follow each row's own correlation for up to _FEW variables, whose drift may curve
-#: in many ways, and otherwise the typical one. Either has this share of the identity mixed in.
-_FEW, _WIDENED = 4, 0.02
+#: K is followed for up to so many variables. More have no room for a drift that curves much.
+_FEW = 4
+#: K changes the noise of a variable by at most this share. Beyond it, higher cumulants would count.
+_MOST_SKEWED = 0.75
+#: D is that of the columns up to this order. The wiggles of the others would feed on themselves.
+_SMOOTH = 2
+#: The expected variance is at most so many times that at the expected η.
+_MOST_CONVEX = 10.0
 #: Between these decays in a substep, the series for exp(Ah) goes from good to useless.
 _STIFF = (2.0, 3.0)
 
@@ -34,7 +37,7 @@ class Step(NamedTuple):
     #: ∫ exp(A t) dt, which takes a change of b to a change of the mean; and exp(AΔ).
     gain: Array
     propagator: Array
-    #: The functions at the midpoint of each substep.
+    #: The expected functions at the midpoint of each substep.
     path: list[Array]
     #: 1, or less where the step is too long for its substeps.
     reliability: Array
@@ -74,16 +77,14 @@ def advance(
     v: Array,
     length: Array,
     pace: Array,
-    directions: Array,
     substeps: int,
     before: Step | None = None,
 ) -> Step:
     """The moments after steps of a ``length`` (fit, point) from standard inputs v.
 
-    ``pace`` (fit, input) is how fast the clocks run, and ``directions`` (fit, variable, variable)
-    a root of the increments' typical correlation. ``before`` is a step to go on from.
+    ``pace`` (fit, input) is how fast the clocks run, and ``before`` a step to go on from.
     """
-    d, h = directions.shape[-1], (length / substeps)[..., None]
+    d, h = equation.structure.variables, (length / substeps)[..., None]
     one = np.eye(d)
     m, V = (np.zeros((*length.shape, d)), 0 * one) if before is None else before[:2]
     centre = v.copy()
@@ -93,17 +94,23 @@ def advance(
     noise = assemble(s, equation.correlations(functions, theta))
     gain, propagator, path, reliability = 0 * one, one, [], np.ones(length.shape)
     series = halfway = one
-    curved = 1 < d <= _FEW and not equation.structure.linear
+    K, curved = None, substeps > 1 and d <= _FEW and not equation.structure.linear
+    smooth = equation.structure.orders("variance").sum(1) <= _SMOOTH
     for k in range(substeps):
         # The midpoint is foreseen by the linear equations of the substep before.
         ahead, added = h / 2 * apply(series, b), noise * (h / 4)[..., None]
         centre = v + pace[:, None] * h * (k + 0.5)
         centre[..., :d] += m + ahead
-        root, undo = _root(sandwich(halfway, V + added) + added, None if curved else directions)
-        path.append(equation.functions(centre))
-        b, s, slopes = _expect(equation, theta, centre, path[-1], root)
-        noise = assemble(s, equation.correlations(path[-1], theta))
-        A = _times(slopes, undo)
+        midway = sandwich(halfway, V + added) + added
+        spread = Spread(equation, centre, midway, K)
+        path.append(spread.functions)
+        b = equation.unit[:, None] * spread.mean("drift", theta[0])
+        A = equation.unit[:, None, :, None] * spread.gradient("drift", theta[0])
+        s, slope = _variances(equation, spread, theta[1], midway)
+        noise = source = assemble(s, equation.correlations(spread.functions, theta))
+        if curved:
+            H = equation.unit[:, None, :, None, None] * spread.hessian("drift", theta[0])
+            source = noise if K is None else noise + _from_skew(H, K, s)
 
         decay = h[..., 0] * np.sqrt(np.abs(np.einsum("...ij,...ji->...i", A, A)).max(-1))
         reliability = np.minimum(reliability, 1 - 0.999 * ramp(decay, *_STIFF))
@@ -119,43 +126,53 @@ def advance(
         )
         m = m + apply(response, b - apply(A, ahead))
         # Simpson's rule for the noise that the substep adds.
-        added = noise * (h / 6)[..., None]
+        added = source * (h / 6)[..., None]
         V = sandwich(halfway, sandwich(halfway, V + added) + 4 * added) + added
         gain, propagator = _times(whole, gain) + response, _times(whole, propagator)
         b = apply(halfway, b)
+        if curved and k + 1 < substeps:  # K leaps from midpoint to midpoint.
+            growth = slope[..., None] * spread.gradient("variance", theta[1] * smooth)
+            gained = _skewing(H, V, noise, growth) * h[..., None, None]
+            K = _carried(halfway, gained if K is None else gained + _carried(halfway, K))
+            K = (K + np.moveaxis(K, -1, -3) + np.moveaxis(K, -3, -1)) / 3
     return Step(m, V, gain, propagator, path, reliability)
 
 
-def _root(V: Array, directions: Array | None) -> tuple[Array, Array]:
-    """R with R Rᵀ about V, and its inverse. Neither depends on the order of the variables."""
-    deviation = np.sqrt(np.maximum(diagonal(V), _NEAREST**2))[..., None]
-    if directions is None:
-        root, undo = symmetric_root(np.nan_to_num(V / deviation / deviation.mT).clip(-1, 1))
-    else:
-        root, undo = directions[:, None], np.linalg.inv(directions)[:, None]
-    return deviation * root, undo / deviation.mT
+def _variances(equation: Equation, spread: Spread, theta: Array, V: Array) -> tuple[Array, Array]:
+    """The expected variances, and the derivatives of their logarithms by η."""
+    link = equation.link[:, None]
+    logged, slope = log_variance(spread.mean("variance", theta), link)
+    growth = slope[..., None] * spread.gradient("variance", theta)
+    convexity = 1 + (1 - link) / 2 * np.einsum("...ij,...ij->...i", _times(growth, V), growth)
+    return equation.level[:, None] * np.exp(logged) * convexity.clip(1, _MOST_CONVEX), slope
 
 
-def symmetric_root(correlations: Array) -> tuple[Array, Array]:
-    """The root of correlation matrices, widened a little so that it has an inverse, and that."""
-    values, vectors = np.linalg.eigh(correlations)
-    roots = np.sqrt(values.clip(0) * (1 - _WIDENED) + _WIDENED)[..., None, :]
-    return (vectors * roots) @ vectors.mT, (vectors / roots) @ vectors.mT
+def _flat(tensor: Array) -> Array:
+    """(..., i, j, k) as the matrices (..., i, jk)."""
+    return tensor.reshape(*tensor.shape[:-2], -1)
 
 
-def _expect(
-    equation: Equation, theta: list[Array], centre: Array, functions: Array, root: Array
-) -> tuple[Array, Array, Array]:
-    """E b, the expected variances, and E b εᵀ, for states that lie root ε from the centre."""
-    d = root.shape[-1]
-    b, s = equation.drift(functions, theta[0]), equation.variances(functions, theta[1])
-    mean_b, mean_s, slopes = b.copy(), s.copy(), np.empty((*b.shape, d))
-    for j in range(d):
-        points = np.repeat(centre[:, None], 2, 1)
-        points[..., :d] += np.array([_OUT, -_OUT])[:, None, None] * root[:, None, ..., j]
-        there = equation.functions(points.reshape(len(b), -1, centre.shape[-1]))
-        up, down = np.split(equation.drift(there, theta[0]), 2, 1)
-        mean_b += (up + down - 2 * b) / (2 * _OUT**2)
-        slopes[..., j] = (up - down) / (2 * _OUT)
-        mean_s += (sum(np.split(equation.variances(there, theta[1]), 2, 1)) - 2 * s) / (2 * _OUT**2)
-    return mean_b, mean_s.clip(s / 3, 10 * s), slopes
+def _from_skew(H: Array, K: Array, variances: Array) -> Array:
+    """{H : K}, cut down for the variables whose noise it would overwhelm."""
+    found = _times(_flat(H), _flat(K).mT)
+    kept = np.maximum(np.abs(diagonal(found)) / (_MOST_SKEWED * variances), 1)[..., None] ** -0.5
+    return (found + found.mT) / 2 * kept * kept.mT
+
+
+def _skewing(H: Array, V: Array, noise: Array, growth: Array) -> Array:
+    """3 (V H V + V D), symmetric in its last two indices. D holds the correlations fixed."""
+    towards = _times(V, growth.mT)
+    varying = noise[..., None, :, :] * (towards[..., None] + towards[..., None, :]) / 2
+    return 3 * (_turned(_turned(H, V), V) + varying)
+
+
+def _turned(tensor: Array, matrix: Array) -> Array:
+    """Σₖ tensor[i, j, k] matrix[l, k] as [i, l, j]. Twice over, it turns the last two indices."""
+    d = tensor.shape[-1]
+    return _times(tensor.reshape(*tensor.shape[:-3], -1, d), matrix.mT).reshape(tensor.shape).mT
+
+
+def _carried(propagator: Array, K: Array) -> Array:
+    """The third cumulants of propagator × X."""
+    first = _times(propagator, _flat(K)).reshape(K.shape)
+    return _turned(_turned(first, propagator), propagator)

@@ -1,7 +1,5 @@
 """A fit of several inputs, as a process."""
 
-from typing import Any
-
 import numpy as np
 
 from xdiff._jit import frozen
@@ -57,9 +55,8 @@ class GeneralProcess(Process):
         size, parts = max(_BATCH // (equation.table.shape[-1] + 4 * d * d), 1), []
         for first in range(0, len(v), size):
             own = v[None, first : first + size], length[None, first : first + size]
-            course: list[Any] = [self.frame.pace, self.record["frame_directions"], substeps]
             step = (
-                advance(equation, theta, own[0], own[1], *course)
+                advance(equation, theta, own[0], own[1], self.frame.pace, substeps)
                 if substeps
                 else euler(equation, theta, *own)
             )
