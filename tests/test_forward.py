@@ -295,13 +295,13 @@ def test_bad_forecasts_are_refused():
             results.forecast(series, 20, **options)
 
 
-@pytest.mark.parametrize("deviations", [3, -4.5])
+@pytest.mark.parametrize("deviations", [1.5, 3, -4.5])
 def test_the_return_period_is_that_of_the_sampled_process(deviations):
     results, rho = xdiff.fit(labelled(ou(100_000, 0.4), 0.4), model="ou"), np.exp(-0.4)
     u = np.linspace(abs(deviations) - 8, abs(deviations), 4001)
     crossing = stats.norm.pdf(u) * stats.norm(rho * u, np.sqrt(1 - rho**2)).sf(abs(deviations))
     truth, found = 0.4 / np.trapezoid(crossing, u), results.return_period(deviations * 0.5**0.5)
-    assert float(found) == pytest.approx(truth, rel=0.3)
+    assert float(found) == pytest.approx(truth, rel=0.3 if abs(deviations) > 2 else 0.05)
     assert truth / 3 < found.lower < found < found.upper < 3 * truth
 
 

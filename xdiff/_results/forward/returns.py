@@ -136,6 +136,7 @@ def _chances(process: Process, level: float) -> Array:
         beyond = side * (np.concatenate([before, values], 1) - level) > 0
         crossings = (beyond[:, 1:] & ~beyond[:, :-1]).sum(1).reshape(weights.shape)
         crossed += (k >= _SETTLING) * (weights * crossings).sum(1)
+        walkers.latest[:, 0] = values[:, -1]
         height = side * values[:, -1].reshape(weights.shape)
         parents, weights = _resampled(height, weights, side * level, rng)
         picked = (parents + _PATHS * np.arange(2)[:, None, None]).reshape(count, _DRAWS)
