@@ -330,6 +330,13 @@ def test_a_random_walk_has_no_return_period(covariates):
         xdiff.fit(series, covariates=covariates).return_period(10)
 
 
+def test_memory_of_uneven_data_runs_on_at_their_usual_step():
+    times = np.cumsum(np.random.default_rng(0).choice([1, 1, 1, 2, 3], 1500))
+    series = labelled(ou(5000, 0.1), 1)[times]
+    paths = xdiff.fit(series, covariates="memory").simulate(200, 5, rng=0)
+    assert float(paths.diff("time").var()) == pytest.approx(1 - np.exp(-0.1), rel=0.2)
+
+
 def test_the_fan_chart_shows_the_ensemble():
     data, results, *_ = oscillator()
     found = results.forecast(data, 6, n_paths=101, rng=0)

@@ -39,7 +39,9 @@ def simulate(
     model.require("sigma2", "drift", purpose="simulate()")
     flat, d, at = model.flat, len(model.names), course.checked_at(model, at)
     check_counts(flat.size * d, n_paths=n_paths, n_steps=n_steps)
-    step = typical_dt(model) if dt is None else dt
+    # Covariates run on the axis' own step, from which the mean step of uneven data differs.
+    usual = model.about.nominal_dt if model.covariates else typical_dt(model)
+    step = usual if dt is None else dt
     step = Timing(Scale(), True, step, model.about.time_unit, None).length(step, "dt")
     taken = {*model.coords, *model.dims, *model.names}
     path_dim, time_dim = (f"simulated_{n}" if n in taken else n for n in ("path", "time"))
