@@ -12,13 +12,13 @@ Its likelihood is that of each residual given the last LAGS.
 """
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 from scipy import special
 
-from xdiff._arrays import ramp
+from xdiff._arrays import ramp, ratio
 from xdiff._methods.base import Switch
 from xdiff._methods.residual_moments import ResidualMoments
 from xdiff._moments import layout as L
@@ -39,6 +39,8 @@ _WIDTHS = np.gradient(_FINE)
 _FIFTHS = np.array([k for k in itertools.product(range(6), repeat=4) if sum(k) == 5])
 _OWN = 0.03
 _FAINT = (0.05, 0.25)
+#: Up to this excess the linear model's correction will do: it is off by a tenth of itself.
+_MARKED = 0.03
 
 
 def lag_one_of_means(decay: Array) -> Array:
@@ -83,16 +85,33 @@ def _trusted(moments: ResidualMoments) -> Array:
     The formula for c₁ holds for any model to first order, but that for later lags is the linear
     model's. It is in doubt as far as the residuals' variance is not the 1 − φ² of that model.
     """
+    implied, kept = _implied(moments)
+    trusted = implied + kept[..., None] * (moments.autocorrelation - implied)
+    trusted[..., 1] = moments.autocorrelation[..., 1]
+    return trusted
+
+
+def straightened(moments: ResidualMoments, leak: Array, bend: Array) -> ResidualMoments:
+    """With the lag one of a linear model, where the data's is leak + bend × that.
+
+    As far as later lags are trusted the model is linear, and the two are only chance.
+    """
+    sums = moments.sums.copy()
+    found, pairs = moments.autocorrelation[..., 1], sums[..., L.PAIRS + 1]
+    change = ((found - leak) / bend - found) * (1 - _implied(moments)[1])
+    sums[..., L.PRODUCTS + 1] += change * pairs * ratio(sums[..., L.PRODUCTS], sums[..., L.PAIRS])
+    return replace(moments, sums=sums)
+
+
+def _implied(moments: ResidualMoments) -> tuple[Array, Array]:
+    """The autocorrelations that lag one implies, and the weight of the data's own against them."""
     found, phi = moments.autocorrelation, moments.memory
     rho = np.clip(phi - found[..., 1] * (1 - phi**2) / phi**2, phi / 2, 1 - 0.01 * (1 - phi))
     implied = np.moveaxis(autocorrelations(phi, -np.log1p((phi / rho - 1) / (1 - phi))), 0, -1)
     nonlinear = np.abs(np.log((moments.variance + 1e-300) / (1 - phi**2)))
     nonlinear = np.clip(nonlinear - 4 / np.sqrt(moments.n), 0.01, 1)  # Beyond what noise makes.
     nonlinear = nonlinear if phi.shape[-1] == 1 else 1.0  # Other variables bend later lags too.
-    kept = 1 / (1 + moments.pairs * L.LAGS * (nonlinear * implied[..., 2]) ** 2 / 4)
-    trusted = implied + kept[..., None] * (found - implied)
-    trusted[..., 1] = found[..., 1]
-    return trusted
+    return implied, 1 / (1 + moments.pairs * L.LAGS * (nonlinear * implied[..., 2]) ** 2 / 4)
 
 
 def _log_likelihood(moments: ResidualMoments, blur: Array) -> Array:
@@ -145,6 +164,11 @@ class Excess:
     #: The mean and the deviation under a flat prior.
     free_mean: Array
     free_std: Array
+
+    @property
+    def marked(self) -> Array:
+        """(fit,): whether it is large enough for the shape of the model to matter."""
+        return np.abs(self.mean).max(1) > _MARKED
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from xdiff._arrays import diagonal, ratio, sum_by
+from xdiff._arrays import diagonal, ratio, sum_by, take
+from xdiff._methods.likelihood.hidden import Doubt, Values
 from xdiff._methods.likelihood.jumps import JumpLaw
 from xdiff._methods.likelihood.noise import Excess, lag_one_of_means, persistence
 from xdiff._methods.residual_moments import ResidualMoments
@@ -28,6 +29,9 @@ _FLOOR = 0.005
 #: An increment's variance goes as Δ^(1 − δ). δ is 0 with this chance, and otherwise about ±_SLAB.
 #: A nonlinear drift makes δ seem to be ±_BLUR at fine steps, and ±_COARSE_BLUR more at coarse ones.
 _PROPORTIONAL, _SLAB, _BLUR, _COARSE_BLUR = 0.95, 0.6, 0.04, 0.15
+#: Chance in the pilot's variance, of five degrees of freedom, lowers the variance that pairs of
+#: residuals see by this over their number. Strong noise magnifies that in σ².
+_RAGGED = 7
 #: The shares of the noise that are tried, and the growth in a step that chance may give a state.
 _SHARES, _GROWTH = np.linspace(0, 1, 21), 0.02
 
@@ -63,7 +67,8 @@ class Distortion:
         # they share whatever is not likely to be noise.
         ties = tied(covariance)
         shared = rest * (ties & ((rest < 0) | (excess.noisy <= 0.5)))
-        smoothing, noise = smoothing + shared, (rest - shared) * moments.variance / shown
+        paired = moments.variance * (1 + _RAGGED / moments.n)
+        smoothing, noise = smoothing + shared, (rest - shared) * paired / shown
         gain = (np.sinh(decay / 2) / (decay / 2)) ** (2 * excess.smoothed)
         signal = phi / rho * (1 - rho**2) / room
         factor = gain * (1 + smoothing * (1 + phi * rho) / signal)
@@ -95,6 +100,10 @@ class Observed:
     variance_count: Array
     #: (fit, variable): the variance of z² over that of a normal z, which variance_count leaves out.
     dispersion: Array
+    #: (..., variable): the variance of the state given the value, over that of the value's error.
+    kept: Array
+    #: That variance itself, where one variable is corrected for more than a linear model.
+    doubt: Doubt
 
     @property
     def nobs(self) -> Array:
@@ -106,9 +115,7 @@ class Observed:
         The doubt on the starting state lasts through the step as far as a change of that state
         would, by the ``propagator`` 1 + ∂μ. So noise adds less in a well than on a barrier.
         """
-        lasting = 1 + diagonal(propagator).clip(0, 1.5) ** (
-            1 + np.minimum(self.distortion.lag[:, None], 2)
-        )
+        lasting = 1 + self.kept * diagonal(propagator).clip(0, 1.5) ** 2
         lasting /= (self.rows.share(self.rows.count)[..., None] * lasting).sum(1, keepdims=True)
         root = np.sqrt(self.factor)
         observed = process * root[..., None] * root[..., None, :]
@@ -172,8 +179,17 @@ def observe(
     # The next step says next to nothing of a fast mode, which tied variables may hide.
     instrument *= ~distortion.ties.any(1) | (excess.noisy > 0.5).any(1)
     shift = np.zeros(rows.inputs.shape)
+    kept = np.exp(distortion.decay * (1 - distortion.lag))[:, None] + np.zeros(x.shape)
+    doubt = Doubt.none(len(x))
     if pilot.frame.inputs.period is None:
         shift[..., :d] = -centred @ _hidden_pull(distortion, spread, covariance).mT
+    if pilot.frame.inputs.plain and (at := excess.marked).any():
+        values = Values.of(*take((rows, pilot), at))
+        error = values.error(distortion.noise[at], distortion.smoothing[at])
+        moved = values.shift(error)
+        stretch = 1 + values.slope(moved)
+        shift[at, :, 0], kept[at, :, 0] = values.at(x[at, :, 0], np.array([moved, stretch]))
+        doubt.states[at], doubt.variance[at] = values.axis.nodes + moved, error * stretch
     seen = replace(rows, inputs=rows.inputs + shift, mean=rows.mean - shift[..., :d])
     if instrument.any():
         # The model's mean is then not the centre of the moves, but the pilot's is.
@@ -205,7 +221,18 @@ def observe(
         count / long_run[:, None],
         count * (1 - set_aside) * (rows.step / rows.length)[..., None] / inflation[:, None],
         dispersion,
+        kept,
+        doubt,
     )
+
+
+def lag_one_bend(
+    rows: Rows, pilot: Pilot, moments: ResidualMoments, excess: Excess
+) -> tuple[Array, Array]:
+    """The leak and the bend of `Values.lag_one`, for errors as large as a linear model finds."""
+    values, phi = Values.of(rows, pilot), moments.memory
+    own = Distortion.of(excess, moments, values.mean(values.variance)[..., None], np.ones(1))
+    return values.lag_one(values.error(own.noise, own.smoothing), phi**2 * np.exp(-own.decay))
 
 
 def _hidden_pull(distortion: Distortion, spread: Array, covariance: Array) -> Array:

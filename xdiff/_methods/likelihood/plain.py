@@ -10,6 +10,7 @@ from xdiff._arrays import locate, ratio, sum_by
 from xdiff._methods.likelihood.averaging import System, Terms
 from xdiff._methods.likelihood.balance import Balance
 from xdiff._methods.likelihood.chain import Cumulants, cumulants, frozen_cumulants
+from xdiff._methods.likelihood.hidden import blurring
 from xdiff._methods.likelihood.observation import Observed
 from xdiff._methods.likelihood.working import Working
 from xdiff._types import Array
@@ -56,6 +57,8 @@ class Layout:
     along: Array
     #: (fit, interval): the share of the increments between each pair of nodes.
     share: Array
+    #: (fit, node): the variance of the states that a noisy or averaged value may stand for.
+    doubt: Array
 
     @classmethod
     def of(cls, nodes: Array, observed: Observed) -> "Layout":
@@ -72,6 +75,7 @@ class Layout:
             left + kind * nodes.shape[1],
             along,
             sum_by(left, rows.share(), nodes.shape[1] - 1),
+            observed.doubt.at(nodes),
         )
 
     def at_rows(self, values: Array) -> Array:
@@ -99,6 +103,17 @@ class Layout:
     def _through_fits(self) -> Array:
         size = self.times.shape[1] * self.nodes.shape[1]
         return self.left + size * np.arange(len(self.left))[:, None]
+
+    def blur(self, *curves: Array) -> None:
+        """Average curves (fit, time, moment, node, column) over those states, in place."""
+        some, matrices = self._blurring
+        for each in curves if some.size else ():
+            each[some] = matrices[:, None, None] @ each[some]
+
+    @cached_property
+    def _blurring(self) -> tuple[Array, Array]:
+        some = np.flatnonzero(self.doubt.any(1))
+        return some, blurring(self.nodes[some], self.doubt[some]) if some.size else some
 
     def fastest(self, b: Array) -> Array:
         """The rate at which a drift relaxes where it is steep, among the rows' states."""
@@ -156,6 +171,7 @@ class PlainProblem:
         values, changes = self._cumulants(
             s, b, np.c_[times, later] if weight.any() else times, ds, db
         )
+        layout.blur(values[:, :, :2, :, None], changes)
         # From here on they are rates, which vary little within a class of step.
         mean, process, third, fourth = np.moveaxis(
             values[:, :classes] / times[..., None, None], 2, 0

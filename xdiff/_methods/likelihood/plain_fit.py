@@ -17,6 +17,7 @@ from xdiff._methods.likelihood.batch import Batch, describe_states
 from xdiff._methods.likelihood.checks import describe_checks
 from xdiff._methods.likelihood.curves import Curves, NodePosterior, average_links
 from xdiff._methods.likelihood.express import express
+from xdiff._methods.likelihood.hidden import left_over
 from xdiff._methods.likelihood.hypotheses import tests_of
 from xdiff._methods.likelihood.newton import maximise
 from xdiff._methods.likelihood.plain import Layout, PlainProblem
@@ -122,14 +123,11 @@ def fit_plain(
 
     # How fast the process is, which both curves share, is in doubt beyond what the rows say.
     speed = np.where(memoryless, 2, linear * (1.3 - np.exp(-problem.rate)))[:, None]
-    count = problem.layout.nodes.shape[1]
-    of_excess = np.sqrt(batch.excess.variance) * np.repeat([[1, 0]], count, 1)
-    of_excess[:, count:] = np.sqrt(batch.excess.variance) * (1 - batch.observed.instrument[:, None])
+    s = np.split(posterior.mean, 2, 1)[0]
     # Next to a state where it vanishes, σ² changes faster than the nodes can follow.
-    of_nodes = np.zeros(of_excess.shape)
-    of_nodes[:, :count] = np.gradient(np.log(posterior.mean[:, :count]), axis=1) ** 2 / 25
-    for share in (speed, of_excess, np.nan_to_num(of_nodes).clip(0, 0.5)):
-        doubt = share * posterior.mean
+    of_nodes = np.nan_to_num(np.gradient(np.log(s), axis=1) ** 2 / 25).clip(0, 0.5)
+    doubts = [speed * posterior.mean, np.c_[of_nodes * s, 0 * s]]
+    for doubt in (*doubts, *_observation_doubts(batch, problem, posterior)):
         posterior.covariance[:] += doubt[..., None] * doubt[:, None]
 
     assert isinstance(problem.equation, Curves)
@@ -144,6 +142,19 @@ def fit_plain(
     curves = partial(interpolate, nodes=problem.layout.nodes, values=np.array([s, b]))
     describe_responses(records, batch, working, batch.observed.rows.inputs[..., 0], curves)
     return misfit.T
+
+
+def _observation_doubts(batch: Batch, problem: PlainProblem, fitted: NodePosterior) -> list[Array]:
+    """Standard errors (fit, 2 × node) from the size of the excess, and from how means are read."""
+    assert isinstance(problem.equation, Curves)
+    (s, b), excess, layout = np.split(fitted.mean, 2, 1), batch.excess, problem.layout
+    # Smoothing takes the same share of σ² at every state, but noise takes the same amount.
+    level = (problem.equation.axis.mass * s).sum(1, keepdims=True)
+    of_s, of_b = s + excess.noisy * (level - s), b * (1 - batch.observed.instrument[:, None])
+    doubts = [np.sqrt(excess.variance) * np.c_[of_s, of_b]]
+    if (layout.doubt < 0).any():
+        doubts.append(left_over(layout.nodes, layout.doubt, s, b, layout.fastest(b)))
+    return doubts
 
 
 def _balanced(problem: PlainProblem, weight: Array) -> PlainProblem:

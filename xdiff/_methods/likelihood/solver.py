@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from xdiff._arrays import diagonal, take
+from xdiff._arrays import diagonal, put, take
 from xdiff._bases import Fourier, Knotted
 from xdiff._errors import Status
 from xdiff._methods.base import Method, Request, Solver
@@ -13,8 +13,8 @@ from xdiff._methods.likelihood.general_fit import curve_knots, fit_general
 from xdiff._methods.likelihood.general_start import substeps_for
 from xdiff._methods.likelihood.hypotheses import HYPOTHESES
 from xdiff._methods.likelihood.jumps import find_jumps
-from xdiff._methods.likelihood.noise import Evidence, autocorrelations
-from xdiff._methods.likelihood.observation import observe
+from xdiff._methods.likelihood.noise import Evidence, Excess, autocorrelations, straightened
+from xdiff._methods.likelihood.observation import lag_one_bend, observe
 from xdiff._methods.likelihood.plain_fit import fit_plain, is_linearised
 from xdiff._methods.likelihood.terms import Catalogue
 from xdiff._methods.records import NODES, start_records, store_fits
@@ -35,6 +35,8 @@ _KNOTS = np.array([8, 12, 16, 24, 32, 48, 64])
 #: How far the residuals' lag-one autocorrelation may be off because the pilot is rough: always, at
 #: a step that forgets everything, and if such steps are uneven too.
 _BLUR = (0.002, 0.007, 0.04)
+#: The correction of that autocorrelation for a nonlinear model is good to this share of itself.
+_BEND_DOUBT = 0.3
 #: A variance this far below the others is only that of rounding to single precision.
 _ROUNDING = 1e-10
 #: Points that stand for the data in averages over inputs: of one variable, of several, and with
@@ -110,12 +112,19 @@ class LikelihoodSolver(Solver):
             wraps = (plans["longest"] > turn / 2) & (width <= 1.001 * turn)
         plans["status"][wraps & (plans["status"] == 0)] = Status.WRAPS_AROUND
 
-    def _evidence(self, survey: Survey, moments: ResidualMoments) -> Evidence:
+    def _evidence(
+        self,
+        survey: Survey,
+        moments: ResidualMoments,
+        at: Array | slice = slice(None),
+        doubt: Array | float = 0.0,
+    ) -> Evidence:
+        """From the moments of the fits ``at``, whose lag one is in so much further ``doubt``."""
         pilot, request = survey.pilot, self.request
-        coarse = np.clip(2 * pilot.pull, 1 - moments.memory, 1)
-        uneven = np.repeat(survey.plans["classes"] > 1, survey.groups)[:, None]
-        blur = _BLUR[0] + (_BLUR[1] + _BLUR[2] * uneven) * coarse
-        blur = blur + survey.resting  # Their autocorrelation says nothing of noise.
+        coarse = np.clip(2 * pilot.pull[at], 1 - moments.memory, 1)
+        uneven = np.repeat(survey.plans["classes"] > 1, survey.groups)[at, None]
+        blur = np.hypot(_BLUR[0] + (_BLUR[1] + _BLUR[2] * uneven) * coarse, doubt)
+        blur = blur + survey.resting[at]  # Their autocorrelation says nothing of noise.
         switches = (request.noise, request.averaged)
         if request.inputs.remembers and request.inputs.direct:
             switches = (False, False)  # The memory explains the autocorrelation.
@@ -130,6 +139,24 @@ class LikelihoodSolver(Solver):
             return np.zeros((1, 1, 1))
         return self._evidence(survey, ResidualMoments.of(survey)).of_mixtures()
 
+    def _excess(
+        self, survey: Survey, rows: Rows, moments: ResidualMoments, evidence: Array, sound: Array
+    ) -> tuple[ResidualMoments, Excess]:
+        """The excess as in a linear model, and if there is any, again for the model at hand."""
+        of_others = evidence - self._of_mixtures(survey)
+        excess = self._evidence(survey, moments).posterior(of_others)
+        at = sound & excess.marked
+        if self.catalogue is not None or survey.groups > 1 or not at.any():
+            return moments, excess
+        own = take(moments, at)
+        straight = straightened(
+            own, *lag_one_bend(*take((rows, survey.pilot, moments, excess), at))
+        )
+        doubt = _BEND_DOUBT * (straight.autocorrelation - own.autocorrelation)[..., 1]
+        of_others = of_others[at] if len(of_others) > 1 else of_others
+        again = self._evidence(survey, straight, at, doubt).posterior(of_others)
+        return put(at, (straight, again), (moments, excess))
+
     def solve(self, survey: Survey, sums: Sums, evidence: Array) -> Array:
         request, pilot = self.request, survey.pilot
         rows = sums.rows(pilot)
@@ -140,7 +167,7 @@ class LikelihoodSolver(Solver):
             records["status"][(records["status"] == 0) & _is_redundant(rows)] = Status.REDUNDANT
 
         moments = ResidualMoments.of(survey, sums)
-        excess = self._evidence(survey, moments).posterior(evidence - self._of_mixtures(survey))
+        moments, excess = self._excess(survey, rows, moments, evidence, records["status"] == 0)
         misfit, at = np.full((2, len(records)), np.nan), np.flatnonzero(records["status"] == 0)
         if at.size:
             runs = records["n_paths"] + records["n_gaps"] + (np.inf if survey.groups > 1 else 0)
