@@ -78,6 +78,20 @@ def test_random_walk_agrees_with_dickey_and_fuller():
     np.testing.assert_allclose(xdiff.fit(cells(x)).test("random_walk").pvalue, theirs, atol=0.06)
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_random_walk_has_the_statistic_of_dickey_and_fuller_at_coarser_steps():
+    x = autoregression((10, 300), 0.85)
+    theirs = [adfuller(own, maxlag=0)[0] for own in x]
+    found = xdiff.fit(cells(x), noise=False, averaged=False).test("random_walk").statistic
+    assert (found / theirs).mean() == pytest.approx(1, abs=0.03)
+
+
+def test_a_linear_drift_is_tested_at_its_level_on_means():
+    means = autoregression((300, 600 * 10), np.exp(-0.03)).reshape(300, 600, 10).mean(-1)
+    statistic = xdiff.fit(cells(means), averaged=True).test("linear_drift").statistic
+    assert statistic.mean() == pytest.approx(2, abs=0.45)
+
+
 def test_a_covariate_that_acts_is_told_from_one_that_does_not():
     push, idle = (cells(autoregression(1500, seed=k)) for k in (1, 2))
     x = autoregression(1500) + signal.lfilter([0, 0.1], [1, -0.9], push)

@@ -5,7 +5,7 @@ import pytest
 from samples import ou
 from statsmodels.tsa.adfvalues import mackinnonp
 
-from xdiff._results.unit_root import no_pull_pvalue, rate_interval, t_law
+from xdiff._results.unit_root import no_pull_pvalue, rate_interval, t_law, walk_pvalue
 
 
 def least_squares(paths):
@@ -31,6 +31,7 @@ def test_each_limit_misses_as_often_as_it_should(c, n_paths):
 def test_the_pvalue_of_one_path_is_dickey_and_fullers():
     t = np.array([1.0, 2.0, 2.57, 2.86, 3.43])
     np.testing.assert_allclose(no_pull_pvalue(t, 1.0), [mackinnonp(-each) for each in t], atol=0.02)
+    np.testing.assert_allclose(walk_pvalue(t), [mackinnonp(-each) for each in t], rtol=0.05)
 
 
 def test_the_interval_agrees_with_the_test():

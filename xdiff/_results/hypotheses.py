@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy import special
 
 from xdiff._families import FAMILIES, family_of
 from xdiff._methods.likelihood.hypotheses import HYPOTHESES
@@ -12,7 +11,7 @@ from xdiff._methods.settings import Likelihood
 from xdiff._results.family_test import test_family
 from xdiff._results.model import Model, succeeded
 from xdiff._results.pull import sampling
-from xdiff._results.unit_root import t_law
+from xdiff._results.unit_root import walk_pvalue
 from xdiff._types import Array
 
 
@@ -80,8 +79,7 @@ def _stored(model: Model, records: Array, hypothesis: str, k: int) -> tuple[Arra
                 "With the covariate 'time', a mean that moves can pass for any random walk. Test "
                 "a fit without it."
             )
-        mean, spread = t_law(0.0, sampling(records)[1])
-        return statistic, special.ndtr((statistic + mean) / spread)
+        return statistic, walk_pvalue(-statistic, sampling(records)[1])
     if hypothesis == "linear_drift" and not model.several:
         _require_line(model, "A linear drift")
     if np.isnan(pvalue).all():

@@ -22,6 +22,10 @@ _MANY_WALKS = 5 / 18**0.5
 _LONG_RECORD = 3 / 2**0.5
 #: The standard deviation of t for many walks is 1 + this / N, by simulation.
 _MANY_WALKS_SPREAD = 0.42
+#: Dickey and Fuller's t is a little skewed. So many deviations from its mean, its normal score is
+#: greater by so much (from 400,000 simulated walks).
+_DEVIATIONS = (-3, -2, -1, 0, 1, 2, 3)
+_SURPLUS = (0.29, 0.13, -0.02, -0.04, 0.04, 0.08, 0.06)
 #: Bisections of an interval a few standard errors wide.
 _HALVINGS = 32
 
@@ -36,6 +40,16 @@ def t_law(c: ArrayLike, n_paths: ArrayLike = 1) -> tuple[Array, Array]:
     excess = _MANY_WALKS_SPREAD + (_WALK_SPREAD - 1 - _MANY_WALKS_SPREAD) / n_paths
     fading = 1 / (1 + np.abs(c) * (walk / _LONG_RECORD) ** 2)
     return walk * np.sqrt(fading / n_paths), 1 + excess * fading / n_paths
+
+
+def walk_pvalue(t: Array, n_paths: ArrayLike = 1) -> Array:
+    """The chance of a greater t for random walks, with the skew that `t_law` leaves out.
+
+    Without it, a test at 5% would have the level 4.4%, and less power than theirs.
+    """
+    mean, spread = t_law(0.0, n_paths)
+    z = (t - mean) / spread
+    return special.ndtr(-z - np.interp(z, _DEVIATIONS, _SURPLUS) / np.maximum(n_paths, 1))
 
 
 def _regression(rate: ArrayLike, stderr: ArrayLike, step: ArrayLike) -> tuple[Array, Array]:

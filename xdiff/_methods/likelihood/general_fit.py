@@ -16,7 +16,6 @@ from xdiff._methods.likelihood.general import GeneralProblem, Regression, choose
 from xdiff._methods.likelihood.general_start import correlations_of, problem_of
 from xdiff._methods.likelihood.hypotheses import tests_of
 from xdiff._methods.likelihood.linear import with_memory
-from xdiff._methods.likelihood.long_run import slow_gains
 from xdiff._methods.likelihood.mixture import Mixture
 from xdiff._methods.likelihood.newton import finite, maximise
 from xdiff._methods.likelihood.plain_fit import NO_MATCH, finish_curves, state_axis
@@ -151,11 +150,11 @@ def _describe_tests(
     frame = batch.pilot.frame
     drift = _in_raw_states(regressions[0], batch, equation) if frame.moving.any() else systems[0]
     records["hypothesis_statistic"], records["hypothesis_pvalue"] = tests_of(
-        frame.inputs,
+        batch,
         [drift, systems[1]],
         [block.sites for block in fitted[:2]],
         [equation.structure.orders(block) for block in ("drift", "variance")],
-        [slow_gains(batch), regressions[1].caution],
+        regressions[1].caution,
     )
 
 

@@ -4,13 +4,12 @@ Each looks at the few lowest orders that its null leaves out, which is where alt
 terms that the null keeps are integrated out under their priors.
 """
 
-from typing import Any
-
 import numpy as np
 from scipy import special
 
 from xdiff._methods.likelihood.averaging import System
-from xdiff._moments.inputs import Inputs
+from xdiff._methods.likelihood.batch import Batch
+from xdiff._methods.likelihood.long_run import bend_gains, slow_gains
 from xdiff._types import Array
 
 #: The hypotheses that every fit has. Each covariate follows.
@@ -54,11 +53,11 @@ def combined(tests: Array) -> tuple[Array, Array]:
 
 
 def tests_of(
-    inputs: Inputs,
+    batch: Batch,
     systems: list[System],
     sites: list[Array],
     orders: list[Array],
-    gains: list[Any] | None,
+    caution: Array | float,
 ) -> tuple[Array, Array]:
     """The statistics and p-values (fit, hypothesis).
 
@@ -66,9 +65,10 @@ def tests_of(
     a column that belongs to the other curve. The statistic of "random_walk" is the t statistic of
     the first variable's own slope; its p-value depends on the record's length, and is NaN here.
 
-    With covariates, ``gains`` correct χ² where the weights are not those of the tested terms: for
-    the level of the drift (fit, curve, input), and for the variance (fit, curve).
+    χ² is corrected where the rows' weights do not suit the tested terms: by the gains of
+    ``long_run.py`` in the drift, and for a covariate by `Regression.caution` in the variance.
     """
+    inputs = batch.pilot.frame.inputs
     d, lowest = inputs.variables, np.where(inputs.periodic, 2, 1)
     of_state = [own[:, :d].sum(1) for own in orders]
     of_others = [own[:, d:].any(1) for own in orders]
@@ -78,9 +78,9 @@ def tests_of(
         (of_state[block] >= 0) & (of_state[block] <= _SIMPLE) & ~of_others[block]
         for block in (0, 1)
     ]
-    loose = [sites[0] + np.diag(simple[0]), sites[1] + np.diag(simple[1])]
-    if systems[0] is systems[1]:
-        loose = [sites[0], sites[1] + np.diag(simple[0])]
+    if systems[0] is systems[1]:  # Each curve would also speak for the other.
+        simple = [simple[0] | simple[1]] * 2
+    loose = [own + np.diag(free) for own, free in zip(sites, simple, strict=True)]
 
     def test(block: int, tested: Array, dropped: Array) -> Array:
         return wald(systems[block], loose[block], tested, ~dropped)
@@ -89,13 +89,16 @@ def tests_of(
     # Where volatility clusters, far states on both sides are reached in turbulent spells, which a
     # memory knows only in part. Only a tilt of σ² can then be told from that.
     highest = 1 if inputs.remembers else 2 + (d == 1)
-    found = [
-        combined(test(1, varying & ~of_others[1] & (of_state[1] <= highest), varying)),
-        combined(test(0, curved & ~of_others[0] & (of_state[0] <= 3), curved)),
-    ]
+    tilts = test(1, varying & ~of_others[1] & (of_state[1] <= highest), varying)
+    bends = test(0, curved & ~of_others[0] & (of_state[0] <= _SIMPLE), curved)
+    bends[0] *= bend_gains(batch)
+    found = [combined(tilts), combined(bends)]
+
     line = (orders[0][:, 0] == 1) & (of_state[0] == 1) & ~of_others[0]
     slope = marginal(systems[0], sites[0], line, of_state[0] < 1)
     t = slope.h[:, 0, 0] / np.sqrt(np.maximum(slope.H[:, 0, 0, 0], 1e-300))
+    # That is the t of the rate κ. Dickey and Fuller's is of the regression slope 1 − exp(−κ).
+    t *= special.exprel(batch.distortion.decay[:, 0])
     found.append((t, np.full(t.shape, np.nan)))
 
     for k in range(len(inputs.covariates)):
@@ -114,11 +117,11 @@ def tests_of(
                 )
             )
             parts.append(test(block, tested, has))
-            if gains is not None and block == 0:
+            if block == 0:
                 level = test(block, tested & (of_state[block] == 0), has)[0]
-                parts[0][0] += level * (gains[0][..., own.argmax()] - 1)
-            elif gains is not None:
-                parts[1][0] *= gains[1]
+                parts[0][0] += level * (slow_gains(batch)[..., own.argmax()] - 1)
+            else:
+                parts[1][0] *= caution
         found.append(combined(parts[0] + parts[1]))
     statistics, pvalues = np.array(found).transpose(1, 2, 0)
     return statistics, pvalues

@@ -186,7 +186,7 @@ def _solve(
     order = np.r_[np.arange(split), np.arange(system.h.shape[-1] - split)][:, None]
     of_drift = (np.arange(len(order)) >= split)[:, None]
     orders = [np.where(of_drift, order, -1), np.where(of_drift, -1, order)]
-    tests = tests_of(batch.pilot.frame.inputs, [system] * 2, [fitted.sites] * 2, orders, None)
+    tests = tests_of(batch, [system] * 2, [fitted.sites] * 2, orders, caution=1.0)
     working = working_at(problem, *np.split(posterior.mean, 2, 1))
     _conserve_variance(posterior, problem, working)
     misfit = np.transpose(working.misfit(batch.rows, posterior.edf.sum(1)))
