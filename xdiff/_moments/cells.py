@@ -3,6 +3,9 @@
 The cell of v is offset + gain × octaves((v − centre) × inverse). Cells are narrowest where the
 data are densest, and grow in proportion to the distance from there, so few reach far.
 octaves(y) is y for |y| < 1, and about ±log2 |y| beyond. It is read from the bits of 1 + |y|.
+
+Nearly collinear variables would fill only the cells on a diagonal, and hide their differences. So
+their cells lie along uncorrelated axes.
 """
 
 import math
@@ -12,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from xdiff._arrays import diagonal, ratio
 from xdiff._jit import frozen, helper, loop
 from xdiff._moments import layout as L
 from xdiff._moments.inputs import Inputs
@@ -26,6 +30,8 @@ _SIZES = (1500, 20_000)
 _SPARE, _SPARE_REACH = 2, 0.3
 #: A cycle has at least this many, so that its third harmonic keeps 97% of its amplitude.
 _FEWEST_PHASES = 24
+#: Variables are nearly collinear if their correlation matrix has an eigenvalue below this.
+_COLLINEAR = 0.15
 _BITS_OF_ONE = int(np.float64(1).view(np.int64))
 
 
@@ -59,6 +65,16 @@ def step_class(step: Array) -> Array:
 class Cells:
     #: (fit, input, 5): centre, inverse, gain, offset and the number of cells.
     warps: Array
+    #: (fit, variable, variable): the matrix that takes the states to the axes of the cells.
+    axes: Array
+
+    @cached_property
+    def turned(self) -> bool:
+        return bool((self.axes != np.eye(self.axes.shape[-1])).any())
+
+    def along_axes(self, v: Array) -> Array:
+        """Inputs (fit, point, input) as the cells see them."""
+        return _turn(v, self.axes) if self.turned else v
 
     @cached_property
     def widths(self) -> Array:
@@ -70,7 +86,7 @@ class Cells:
         return turns - np.floor(turns + 0.5 / self.warps[:, j, 4][owner])
 
     def bins(self, v: Array, spells: Array) -> Array:
-        """One index for the cells of all inputs (input, point). See `Increments` for spells."""
+        """One index for the cells of points (axis, point). See `Increments` for spells."""
         bins = np.zeros(v.shape[1], np.uint32)
         _place(frozen(v), frozen(spells, np.uint32), frozen(self.warps), self.widths, bins)
         return bins
@@ -84,6 +100,10 @@ class Cells:
 
     def reaching(self, low: Array, high: Array) -> "Cells":
         """As many cells, stretched to reach from low to high (fit, input) as well."""
+        if self.turned:
+            middle = self.along_axes((low + high)[:, None] / 2)[:, 0]
+            half = _turn((high - low)[:, None] / 2, np.abs(self.axes))[:, 0]
+            low, high = middle - half, middle + half
         centre, inverse, gain, offset, count = np.moveaxis(self.warps, -1, 0)
         below = np.fmax(offset / gain, _reach(np.maximum(centre - low, 0) * inverse))
         above = np.fmax((count - offset) / gain, _reach(np.maximum(high - centre, 0) * inverse))
@@ -96,8 +116,37 @@ def _reach(y: Array) -> Array:
     return 1.07 * np.log2(1 + np.abs(y)) + 0.013
 
 
+def _turn(v: Array, axes: Array) -> Array:
+    d = axes.shape[-1]
+    return np.concatenate([v[..., :d] @ axes.mT, v[..., d:]], -1)
+
+
+def _uncorrelated(states: Array) -> Array:
+    """Axes for a sample (series, value, variable). The symmetric root favours no variable."""
+    known = ~np.isnan(states).any(-1, keepdims=True)
+    states = np.where(known, states, 0)
+    centred = known * (states - ratio(states.sum(1), known.sum(1))[:, None])
+    covariance = centred.mT @ centred
+    size = np.sqrt(diagonal(covariance) + 1e-300)[:, None]
+    values, vectors = np.linalg.eigh(np.nan_to_num(covariance / size / size.mT))
+    axes = (vectors / np.sqrt(values.clip(1e-12))[:, None]) @ vectors.mT
+    axes *= size.max(-1, keepdims=True) / size
+    collinear = (values[:, 0] < _COLLINEAR) & (diagonal(covariance) > 0).all(1)
+    return np.where(collinear[:, None, None], axes, np.eye(states.shape[-1]))
+
+
+def cells_for(sample: list[Array], inputs: Inputs, whole: bool, groups: int) -> Cells:
+    """The cells of each series, from a sample (series, value) of each input, with NaN for none."""
+    if (d := inputs.variables) == 1:
+        return lay_out([np.sort(values) for values in sample], inputs, whole, groups)
+    states = np.stack(sample[:d], -1)
+    axes = _uncorrelated(states)
+    sample = [*np.moveaxis(states @ axes.mT, -1, 0), *sample[d:]]
+    return replace(lay_out([np.sort(each) for each in sample], inputs, whole, groups), axes=axes)
+
+
 def lay_out(ordered: list[Array], inputs: Inputs, whole: bool, groups: int) -> Cells:
-    """The cells of each series, from a sorted sample (series, value) of each input, NaN last."""
+    """Cells along the inputs themselves, from a sorted sample (series, value) of each, NaN last."""
     sizes = np.count_nonzero(ordered[0] == ordered[0], axis=1)
     counts = np.array(_COUNTS[min(len(inputs), len(_COUNTS))])
     count = counts[np.searchsorted(_SIZES, sizes, side="right")]
@@ -110,7 +159,8 @@ def lay_out(ordered: list[Array], inputs: Inputs, whole: bool, groups: int) -> C
             warps.append(_even(count, kind))
         else:
             warps.append(_warped(values, sizes, count, spare))
-    return Cells(np.moveaxis(np.array(warps), -1, 0))
+    axes = np.tile(np.eye(inputs.variables), (len(sizes), 1, 1))
+    return Cells(np.moveaxis(np.array(warps), -1, 0), axes)
 
 
 def _even(count: Array, kind: str) -> Array:

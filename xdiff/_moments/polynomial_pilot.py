@@ -112,8 +112,16 @@ class PolynomialPilot(Pilot):
         precision.clip(-_WIDEST, _WIDEST, out=precision)
         precision *= -0.5
         np.exp(precision, out=precision)
-        bins = self.cells.bins(v, spells) if inputs.binned else np.zeros(0, np.uint32)
-        return Residuals(v, moves, r, precision, bins)
+        return Residuals(v, moves, r, precision, self._bins(v, increments))
+
+    def _bins(self, v: Array, increments: Increments) -> Array:
+        if not self.frame.inputs.binned:
+            return np.zeros(0, np.uint32)
+        if self.cells.turned:
+            axes = increments.spread(self.cells.axes[:: increments.groups])
+            d = axes.shape[-1]
+            v = np.concatenate([np.einsum("...ij,j...->i...", axes, v[:d]), v[d:]])
+        return self.cells.bins(v, increments.spells)
 
     def _fitted(self, rows: Rows, exposure: Array, weight: Array, squares: Array) -> Self:
         inputs, design = self.frame.inputs, self._design(rows.inputs)

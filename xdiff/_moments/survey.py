@@ -11,7 +11,7 @@ from xdiff._errors import Status
 from xdiff._moments import layout as L
 from xdiff._moments import screens as S
 from xdiff._moments.blocks import Block
-from xdiff._moments.cells import lay_out
+from xdiff._moments.cells import cells_for, lay_out
 from xdiff._moments.clock import set_clocks
 from xdiff._moments.frame import frame_of
 from xdiff._moments.increments import Increments
@@ -121,7 +121,8 @@ def _many(rows: Rows, which: Array) -> Array:
 def _beyond_cells(pilot: Pilot, rows: Rows) -> Array:
     count = pilot.cells.warps[..., 4:]
     ends = pilot.cells.states(np.concatenate([0 * count - 1, count + 1], -1))[:, None]
-    beyond = (rows.inputs < ends[..., 0]) | (rows.inputs > ends[..., 1])
+    places = pilot.cells.along_axes(rows.inputs)
+    beyond = (places < ends[..., 0]) | (places > ends[..., 1])
     return np.any(beyond & pilot.frame.inputs.binned, axis=-1)
 
 
@@ -223,12 +224,14 @@ def _first_pilot(sample: Increments, ordered: Array, whole: bool) -> Pilot:
     if inputs.plain:
         standard = [(ordered - frame.centre) / frame.scale]
         standard[0][plans["status"] > 0] = np.nan
+        cells = lay_out(standard, inputs, whole, groups)
     elif inputs.binned:
-        standard = [np.sort(sample.unpack(v).reshape(len(plans), -1)) for v in frame.of(sample)[0]]
+        standard = [sample.unpack(v).reshape(len(plans), -1) for v in frame.of(sample)[0]]
+        cells = cells_for(standard, inputs, whole, groups)
     else:  # The cells go unused.
-        standard = [np.zeros((len(plans), 1))] * len(inputs)
+        cells = lay_out([np.zeros((len(plans), 1))] * len(inputs), inputs, whole, groups)
     each_fit = np.repeat(np.arange(len(plans)), groups)
-    cells, frame = take(lay_out(standard, inputs, whole, groups), each_fit), take(frame, each_fit)
+    cells, frame = take(cells, each_fit), take(frame, each_fit)
     variance = np.pi / 2 * (frame.typical / frame.scale[:, :d]) ** 2
     classes = plans["classes"].max(initial=1, where=plans["status"] == 0)
     by_class, (slope, pull, spent) = (

@@ -26,7 +26,7 @@ _LONGEST_DRIFT = 1.5
 _LEAST_NOISE = 0.1
 #: A row asks for a change of at most this in the η of a variance or a correlation, and one step
 #: changes that η by at most the second at any row.
-_LARGEST_RESIDUAL, _LONGEST_ANYWHERE = 10.0, 3.0
+_LARGEST_RESIDUAL, _LONGEST_ANYWHERE = 3.0, 3.0
 
 
 @dataclass(frozen=True)
@@ -112,9 +112,12 @@ class GeneralProblem:
         V = observed.variance(step.covariance, step.propagator)
         undo, back = _inverse(gain), _inverse(step.gain) * np.sqrt(length)[..., None, None]
         eta = [design @ own.mT for design, own in zip(designs, theta, strict=True)]
-        reliability, eye = step.reliability[..., None], np.eye(V.shape[-1])
+        reliability = step.reliability[..., None]
 
-        spread = diagonal(sandwich(undo, V + (observed.jumps + observed.floor)[..., None] * eye))
+        # Correlations that do not fit together can make the first part negative.
+        spread = diagonal(sandwich(undo, V)).clip(0) + apply(
+            undo**2, observed.jumps + observed.floor
+        )
         drift, of_drift = apply(undo, error), reliability * observed.mean_count / spread
         unit = equation.unit[:, None]
         regressions = [Regression(designs[0], eta[0], drift / unit, of_drift * unit**2)]
@@ -137,7 +140,7 @@ class GeneralProblem:
         )
 
         if len(theta) > 2:
-            (i, j), rho = np.triu_indices(len(eye), 1), correlation(eta[2])
+            (i, j), rho = np.triu_indices(V.shape[-1], 1), correlation(eta[2])
             change = excess[..., i, j] - rho * (variance[..., i] + variance[..., j]) / 2
             a, b, c = (whole[..., i, i], whole[..., j, j], whole[..., i, j])
             # The variance of z₁z₂ − ρ (z₁² + z₂²) / 2 for normal z of that covariance.

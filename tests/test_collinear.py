@@ -1,0 +1,60 @@
+"""Variables that move nearly as one, and other records that strain the fit of several inputs."""
+
+import numpy as np
+import pytest
+import xarray as xr
+from samples import error
+from scipy.signal import lfilter
+
+import xdiff
+
+pytestmark = pytest.mark.filterwarnings("ignore::xdiff.ModelWarning")
+
+
+def fit(x, **options):
+    return xdiff.fit(xr.DataArray(x, dims=("time", "k")), variable_dim="k", dt=1, **options)
+
+
+def decaying(shocks, rate):
+    """An exact Ornstein-Uhlenbeck record with σ = 1, along the first axis."""
+    return lfilter([np.sqrt(-np.expm1(-2 * rate) / (2 * rate))], [1, -np.exp(-rate)], shocks, 0)
+
+
+@pytest.mark.parametrize("d", [2, 3])
+def test_bins_resolve_the_differences_between_collinear_variables(d):
+    shocks = np.random.default_rng(0).standard_normal((30_000, d + 1))
+    x = decaying(shocks[:, :1], 0.03) + 0.03 * decaying(shocks[:, 1:], 0.3)
+    rates = np.sort(fit(x).linearize().restoring_rate)
+    np.testing.assert_allclose(rates, [0.03] + [0.3] * (d - 1), rtol=0.2)
+
+
+@pytest.mark.parametrize("d", [2, 3, 6])
+def test_strong_noise_on_collinear_variables(d):
+    rng = np.random.default_rng(d)
+    shocks = rng.standard_normal((2000, d + 1))
+    x = decaying(shocks[:, :1], 0.03) + 0.1 * decaying(shocks[:, 1:], 0.3)
+    results = fit(x + rng.standard_normal(x.shape))
+    np.testing.assert_allclose(results.noise_std, 1, rtol=0.15)
+    assert error(results.linearize().sigma2, np.ones((d, d))) < 0.3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_bars_of_a_restless_index_give_a_fit(seed):
+    """Open, high, low and close: collinear, with heavy tails, and no diffusion at all."""
+    shocks = np.random.default_rng(seed).standard_t(3, 9000 * 4)
+    bars = np.exp(0.02 * decaying(shocks, 0.004)).reshape(-1, 4)
+    x = np.c_[bars[:, 0], bars.max(1), bars.min(1), bars[:, -1]]
+    found = fit(x).predict(xr.DataArray(x[::30], dims=("point", "k")), extrapolate=True)
+    of_close = found.sigma2.values[:, -1, -1].mean() / np.diff(x[:, -1]).var()
+    assert 0.4 < of_close < 2.5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_smooth_track_with_bad_fixes_and_memory_gives_a_fit(seed):
+    rng, n = np.random.default_rng(seed), 2000
+    tide = np.exp(0.25j * np.arange(n)) * (1 + 0.1 * decaying(rng.standard_normal(n), 0.01))
+    track = np.cumsum(tide + 0.05 * decaying(rng.standard_t(2, (n, 2)) @ [1, 1j], 0.05))
+    x = np.c_[track.real, track.imag]
+    found = fit(x, covariates="memory").linearize().sigma2.values
+    assert (np.diag(found) < np.diff(x, axis=0).var(0)).all()
+    assert (np.linalg.eigvalsh(found) > 0).all()
