@@ -1,5 +1,7 @@
 """Noise, averaging and unsteady variance: estimates are continuous, covered, and lose nothing."""
 
+import warnings
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -151,3 +153,21 @@ def test_nearly_collinear_variables_give_a_sane_fit_and_a_repeated_one_is_named(
     for third in (2 * x + 1, np.arange(8000.0)):
         with pytest.raises(ValueError, match="no dynamics of its own"):
             fit(third)
+
+
+@pytest.mark.parametrize(("n", "active"), [(5000, 500), (100_000, 300), (2_000_000, 2000)])
+def test_one_active_spell_is_named_and_can_be_fitted_alone(n, active):
+    values = np.zeros(n)
+    values[n // 3 : n // 3 + active] = ou((active,), 0.1)
+    series = labelled(values, 0.1)
+    named = pytest.raises((ValueError, xdiff.ModelWarning), match=r"stands? still")
+    with named, warnings.catch_warnings(action="error", category=xdiff.ModelWarning):
+        xdiff.fit(series)
+    if n < 10**6:
+        spell = xdiff.fit(series.where(series != series.shift(time=1)))
+        assert level(spell.sigma2) == pytest.approx(1, rel=0.25)
+
+
+def test_coarse_rounding_is_not_taken_for_standing_still():
+    found = xdiff.fit(labelled(np.round(4 * ou((50_000,), 0.002)) / 4, 0.002))
+    assert found.diagnostics.passed.sel(test="ties")

@@ -27,6 +27,7 @@ class Status(IntEnum):
     OUTSIDE_FAMILY = 12
     FAMILY_NOT_FITTED = 13
     REDUNDANT = 14
+    MOSTLY_CONSTANT = 15
 
 
 CAUSES = {
@@ -36,6 +37,9 @@ CAUSES = {
     "Pool paths with path_dim=, or raise max_gap= if steps were left out as gaps.",
     Status.CONSTANT: "The series is constant, so it has no dynamics to fit. Check the variable "
     "and the selection.",
+    Status.MOSTLY_CONSTANT: "The series stands still nearly all the time, which no diffusion does. "
+    "Select the spells in which it moves, or mask repeated values with "
+    "paths.where(paths != paths.shift(time=1)).",
     Status.INFINITE_VALUES: "The data hold infinite values. Mask them with "
     "paths.where(np.isfinite(paths)).",
     Status.UNDECLARED_SENTINEL: "The value {value:g} lies far from all others and looks like an "

@@ -20,7 +20,7 @@ SCREEN = np.dtype(
         ("cut", "f8"),  # |z| above which an increment is large
         ("trust", "f8"),  # weight of the neighbours' volatility in that comparison
         ("inflation", "f8"),  # long-run variance of z² over its variance
-        ("stuck", "f8"),  # share of steps that stay on the lowest or the highest value
+        ("stuck", "f8"),  # share of steps that stay on an extreme value, or still between spells
         ("cycle", "f8"),  # the period of the strongest cycle, in ticks
         ("cycle_share", "f8"),  # the share of the state's variance that follows it
         ("cycle_pvalue", "f8"),
@@ -45,6 +45,8 @@ CUT, _FAT_CUT = 4.0, 1.5
 #: E[z²] / E[|z|]² for a normal z, given |z| < 3.
 _NORMAL_CORE = 1.555
 _PHASES = 12
+#: Moves come in spells if so many follow one another on average. Rounded values manage two.
+_SPELL = 10
 
 
 class Steps(NamedTuple):
@@ -80,7 +82,8 @@ def screen(used: Array, steps: Steps, tick: Array, periods: Array, driven: bool)
     squares = centred(ratio(squares, ratio(squares.sum(1), n)[:, None]))
     ends = np.where(used, v, np.nan)
     ends = (v == np.fmin.reduce(ends, 1)[:, None]) | (v == np.fmax.reduce(ends, 1)[:, None])
-    screens["stuck"] = ratio(np.count_nonzero(ends & used & (move == 0), axis=1), n)
+    if (still := used & (move == 0)).any():
+        screens["stuck"] = ratio((still & (ends | _moves_in_spells(still, used))).sum(1), n)
     z, v, time = centred(z.clip(-2 * CUT, 2 * CUT)), centred(v), centred(tick)
     screens["persistence"] = 1 - ratio(_dot(move, move), 2 * _dot(v, v))
     _shape(screens, steps._replace(v=v), used)
@@ -103,6 +106,16 @@ def screen(used: Array, steps: Steps, tick: Array, periods: Array, driven: bool)
             screens[better] = found[better]
     screens["any_cycle_pvalue"] = least_of(least, np.maximum(2 * tried, 1))
     return screens
+
+
+def _moves_in_spells(still: Array, used: Array) -> Array:
+    """(fit, 1): whether most steps are still, and the others come in long unbroken runs.
+
+    Coarse rounding makes most steps still too, but it scatters the moves among them.
+    """
+    moving = used & ~still
+    moves, spells = moving.sum(1), (moving[:, :-1] & still[:, 1:]).sum(1)
+    return ((still.sum(1) > moves) & (moves >= _SPELL * spells))[:, None]
 
 
 def least_of(pvalue: Array, count: Array | int) -> Array:

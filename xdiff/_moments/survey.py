@@ -32,7 +32,7 @@ from xdiff._types import Array
 _MANY, _SHARE, _OFF = 100, 1e-4, 4.0
 #: A step that forgets more than this blurs the pilot at the state where it lands.
 _COARSE = 0.05
-#: With this share of the steps on the lowest or the highest value, none is large or a spike.
+#: With this share of the steps at rest, none is large or a spike.
 _RESTING, _NO_CUT = 0.1, 1e6
 #: The screens read at most this many values of a series, in stretches of this length.
 _MOST_SCREENED, _STRETCH = 1 << 18, 1024
@@ -68,7 +68,7 @@ class Survey:
 
     @cached_property
     def resting(self) -> Array:
-        """Whether each (fit, variable) often rests on a bound, as rainfall does."""
+        """Whether each (fit, variable) often rests: on a bound as rain does, or between spells."""
         return self.screens["stuck"] > _RESTING
 
     @cached_property
@@ -79,13 +79,15 @@ class Survey:
         return _rules(self.pilot, cut, self.screens["trust"])
 
     def with_extremes(self, extremes: Extremes) -> "Survey":
-        """Flag the series with an infinite value, or with a sentinel, that the sample missed."""
+        """Flag the series with an infinite value, a sentinel or moves that the sample missed."""
         plans, sentinel = self.plans.copy(), extremes.sentinels(self.ranges)
         found = (plans["status"] == 0) & ~np.isnan(sentinel)
         plans["status"][found], plans["sentinel"][found] = (
             Status.UNDECLARED_SENTINEL,
             sentinel[found],
         )
+        moves = (extremes.values[..., 0] < extremes.values[..., 1]).all(0)
+        plans["status"][(plans["status"] == Status.CONSTANT) & moves] = Status.MOSTLY_CONSTANT
         infinite = (extremes.values == [-np.inf, np.inf]).any((0, 2))
         plans["status"][infinite] = Status.INFINITE_VALUES
         return replace(self, plans=plans)

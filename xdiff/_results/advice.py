@@ -55,9 +55,9 @@ def advice(model: Model, test: str, cells: Array) -> Iterator[tuple[Array, str]]
 
 def _ties(failure: Failure) -> str:
     return (
-        f"{failure.statistic:.0%} of the steps stay on the lowest or highest value, as rainfall "
-        "does, so this is not a diffusion. Average over longer times, or model those spells "
-        "separately."
+        f"{failure.statistic:.0%} of the steps stand still, on a bound as rainfall does or between "
+        "active spells, so this is not a diffusion. Fit the active spells alone, or average over "
+        "longer times."
     )
 
 

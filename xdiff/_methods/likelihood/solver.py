@@ -194,6 +194,10 @@ class LikelihoodSolver(Solver):
             part["wall"] = plans["wall"]
             part["residual_quantiles"] = survey.screens["quantiles"][at]
             misfit[:, at] = self._fit(part, batch)
+            still = (survey.screens["stuck"][at] > 0.5).any(1)
+            part["status"][still & (part["status"] == Status.NO_CONVERGENCE)] = (
+                Status.MOSTLY_CONSTANT
+            )
             store_fits(records, at, part)
         explained = np.moveaxis(autocorrelations(moments.memory, excess.mean), 0, -1)
         diagnose(records, survey, moments, explained, misfit)
