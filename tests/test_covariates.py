@@ -130,6 +130,17 @@ def test_the_density_with_a_season_is_that_of_all_seasons_together():
         seasonal_fit().mean_exit_time(-1, 1)
 
 
+@pytest.mark.parametrize("season", [6, -0.1, [0.5, 180]])
+def test_a_season_is_no_month_and_no_day(season):
+    with pytest.raises(ValueError, match="Give a fraction of the year"):
+        seasonal_fit().linearize(at={"season": season})
+
+
+def test_covariates_are_not_taken_for_extrapolate():
+    with pytest.raises(TypeError, match="at="):
+        seasonal_fit().predict(0.0, {"season": 0.5})
+
+
 def test_memory_has_no_dimension():
     results = xdiff.fit(seasonal(), covariates=["memory", "season"])
     assert results.linearize().sigma2.dims == ("season",)

@@ -283,6 +283,36 @@ def test_a_few_days_of_a_six_day_market():
     np.testing.assert_allclose(results.resid(series[:8])[:7], results.resid(series)[:7], rtol=1e-3)
 
 
+@pytest.mark.parametrize(("season", "words"), [(6, "fraction of the year"), (np.nan, "missing")])
+def test_a_clock_is_held_within_its_cycle(season, words):
+    with pytest.raises(ValueError, match=words):
+        seasonal()[1].simulate(1, 5, at={"season": season})
+
+
+def test_time_also_goes_by_the_name_of_its_coordinate():
+    series = clean()[0].rename(time="age")
+    results = xdiff.fit(series, time_dim="age", covariates="time")
+    assert results.test("age").pvalue == results.test("time").pvalue
+    own, keyword = (results.forecast(series, 2, at={key: 9.0}, rng=0) for key in ("age", "time"))
+    xr.testing.assert_equal(own, keyword)
+
+
+def test_data_in_other_units_are_refused():
+    series = clean()[0].assign_attrs(units="°C")
+    wind = series.copy(data=ou(series.size)[::-1]).rename("wind").assign_attrs(units="m/s")
+    results = xdiff.fit(series, covariates=wind)
+    respelled = series.assign_attrs(units="degC").assign_coords(
+        wind=wind.assign_attrs(units="m s-1")
+    )
+    assert results.loglikeobs(respelled)[1:].notnull().all()
+    with pytest.raises(ValueError, match="fitted in '°C', and these data are in 'K'"):
+        results.forecast(respelled.assign_attrs(units="K"), 1)
+    with pytest.raises(ValueError, match="'wind' was fitted in 'm/s'"):
+        results.loglikeobs(series.assign_coords(wind=wind.assign_attrs(units="knot")))
+    with pytest.raises(ValueError, match="where the forecast starts"):
+        results.forecast(series, 2, at={"wind": [0.0, 1.0]})
+
+
 def test_bad_forecasts_are_refused():
     series, results = clean()
     for options, words in [

@@ -20,6 +20,11 @@ def test(model: Model, hypothesis: Any) -> xr.Dataset:
     good = succeeded(model.flat)
     records, found = model.flat[good], np.full((2, good.size), np.nan)
     stored = [*HYPOTHESES, *(covariate.keyword for covariate in model.covariates)]
+    if isinstance(hypothesis, str) and hypothesis not in (*stored, *FAMILIES):
+        # A covariate also goes by the name of its dimension.
+        hypothesis = {each.name: each.keyword for each in model.covariates}.get(
+            hypothesis, hypothesis
+        )
     if isinstance(hypothesis, str) and hypothesis in stored:
         found[:, good] = _stored(model, records, hypothesis, stored.index(hypothesis))
     elif (family := family_of(hypothesis)) is not None:

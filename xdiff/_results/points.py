@@ -15,6 +15,12 @@ from xdiff._types import Array
 
 #: Points on an axis that has room. A cycle's hold each midmonth, and each half hour.
 WANTED = {"state": 41, "cycle": 48, "time": 101, "driver": 41}
+#: What to give for a cycle, by what it follows.
+_PHASES = {
+    "year": "Give a fraction of the year: (month - 0.5) / 12 is the middle of a month.",
+    "day": "Give the hour of the day, as 13.5 for 13:30.",
+    "period": "Give a fraction of the cycle: time / period % 1.",
+}
 #: Columns of an estimate. They come along when its axis is passed in, and are not wanted then.
 _COLUMNS = (
     "stderr", "lower", "upper", "count", "jump_variance", "sigma2", "drift", "sigma2_units",
@@ -148,9 +154,21 @@ def read_at(model: Model, at: Mapping[Hashable, Any] | None) -> dict[int, xr.Dat
                 numbers.setdefault(j, _like(labels, clock.number_at_time(labels.variable)))
         elif own:
             labels = _labelled(at[key], own.name, attrs_of(own))
-            numbers[keys[str(key)]] = _like(labels, own.number(labels.values))
+            numbers[keys[str(key)]] = _like(labels, numbers_at(own, labels.values))
         else:
             raise ValueError(_unknown(model, key))
+    return numbers
+
+
+def numbers_at(covariate: Covariate, values: Any) -> Array:
+    """The numbers of a covariate's values in ``at=``. A phase beyond one turn is in other units."""
+    numbers = covariate.number(values)
+    if covariate.kind == "cycle" and (outside := (numbers < 0) | (numbers > 1)).any():
+        raise ValueError(
+            f"at= has {np.asarray(values)[outside][0]:g} for {covariate.keyword!r}, which runs "
+            f"from 0 to {covariate.turn:g}. {_PHASES[covariate.follows]} Or give dates under "
+            "'time' in predict() or linearize()."
+        )
     return numbers
 
 

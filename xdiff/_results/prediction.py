@@ -18,6 +18,8 @@ from xdiff._types import Array
 def predict(
     model: Model, x: Any, extrapolate: bool, at: Mapping[Hashable, Any] | None, bands: bool
 ) -> xr.Dataset:
+    if isinstance(extrapolate, Mapping):
+        raise TypeError("The second argument of predict is extrapolate. Give covariates as at=.")
     points = Points.of(model, read_states(model, x) | read_at(model, at))
     variables, coords = {}, points.coords
     for name in model.method.curves:

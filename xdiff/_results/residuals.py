@@ -11,7 +11,7 @@ from xdiff._moments.blocks import Box, Context
 from xdiff._moments.inputs import Inputs
 from xdiff._paths import Paths
 from xdiff._results.forward.innovations import Innovations
-from xdiff._results.forward.reading import MARGIN, Reading, boxes, read
+from xdiff._results.forward.reading import MARGIN, Reading, boxes, check_units, read
 from xdiff._results.model import Model
 from xdiff._threads import map_threads
 from xdiff._types import Array
@@ -42,6 +42,7 @@ def ordered_resid(model: Model, data: Any, by: Any) -> tuple[Paths, Array]:
 
 def loglikeobs(model: Model, data: Any, by: Any) -> xr.DataArray:
     reading = read(model, data, by)
+    check_units(model, reading)
     found = _streamed(model, reading, Innovations.log_densities, 1)
     attrs = {"long_name": "log density of each observation given those before it"}
     labelled = reading.paths.labelled(found[0], "loglikeobs", attrs)

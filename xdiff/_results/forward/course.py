@@ -14,6 +14,7 @@ from xdiff._paths.future import Cadence
 from xdiff._paths.schedules import DAY, Monthly
 from xdiff._results.forward.process import Process
 from xdiff._results.model import Model
+from xdiff._results.points import numbers_at
 from xdiff._types import Array
 
 #: A driver's label is a stamp's within this part of a step.
@@ -56,10 +57,12 @@ def checked_at(model: Model, at: Any, extra: tuple[Hashable, ...] = ()) -> dict[
     if not isinstance(at, Mapping | pd.DataFrame):
         raise TypeError(f"at= maps the names of covariates to values, got {type(at).__name__}.")
     known = [*(each.keyword for each in model.covariates if each.kind != "memory"), *extra]
-    given = {name: at[name] for name in at}
+    keywords: dict[Hashable, str] = {each.name: each.keyword for each in model.covariates}
+    given = {name if name in known else keywords.get(name, name): at[name] for name in at}
     unknown = [name for name in given if name not in known]
     if unknown and not isinstance(at, xr.Dataset | pd.DataFrame):
-        raise ValueError(f"at= has {unknown[0]!r}, and this fit can be given only {known}.")
+        takes = f"can be given only {known}" if known else "has no covariate that at= can set"
+        raise ValueError(f"at= has {unknown[0]!r}, and this fit {takes}.")
     return {name: value for name, value in given.items() if name in known}
 
 
@@ -127,7 +130,9 @@ def clock_along(covariate: Covariate, at: Mapping[Hashable, Any], stamps: Array)
             f"at= holds {covariate.keyword!r} at one value. To let it run, leave it out, and give "
             "the first date."
         )
-    return np.full(stamps.shape, np.ravel(covariate.number(held))[0])
+    if np.isnan(number := np.ravel(numbers_at(covariate, held))[0]):
+        raise ValueError(f"at= cannot hold {covariate.keyword!r} at a missing value.")
+    return np.full(stamps.shape, number)
 
 
 def standard_course(

@@ -26,7 +26,7 @@ from xdiff._results.forward.history import (
     with_two_times,
 )
 from xdiff._results.forward.labels import by_variable
-from xdiff._results.forward.reading import CLOCK, Reading, group_codes, read
+from xdiff._results.forward.reading import CLOCK, Reading, check_units, group_codes, read
 from xdiff._results.model import Model, in_threads, untaken
 from xdiff._simulate import check_counts
 from xdiff._types import Array, Seed
@@ -45,6 +45,7 @@ def forecast(
     history, single = with_two_times(model, history)
     stand_ins = {name: partial(past_driver, name, value) for name, value in at.items()}
     reading = read(model, history, drivers=stand_ins)
+    check_units(model, reading)
     paths, d = reading.paths, reading.inputs.variables
     labels = time_labels(paths)
     places = init_places(labels[:1] if single else labels, init)
@@ -126,6 +127,11 @@ def _covariates(
             # The first step starts in the history, which knows its driver.
             known = np.asarray(next(past)[..., places]).reshape(values.shape[:2])
             values[..., 0] = np.where(np.isnan(known), values[..., 0], known)
+            if (unknown := np.isnan(values[..., 0]).all(0)).any():
+                raise ValueError(
+                    f"The driver {name!r} has no value at {stamps[unknown, 0][0]}, where the "
+                    f"forecast starts. Add it to the history: history.assign_coords({name}=...)."
+                )
             course.require_driver(name, values, stamps)
         else:
             values = course.clock_along(covariate, at, stamps)

@@ -33,7 +33,7 @@ from xdiff._paths.labels import is_plain, plain_values
 from xdiff._paths.ragged import layout_variables
 from xdiff._paths.state import read_state
 from xdiff._paths.timing import Timing
-from xdiff._paths.units import NAMELESS
+from xdiff._paths.units import NAMELESS, level_units
 from xdiff._results.forward.sampling import SIMULATED
 from xdiff._results.model import Model, succeeded
 from xdiff._types import Array
@@ -136,6 +136,25 @@ def read(
     context, timing = context_of(paths)
     context = replace(context, fills=tuple(context.fills[k] for k in order))
     return Reading(paths, arrays, order, inputs, _fit_of(model, paths), context, timing)
+
+
+def check_units(model: Model, reading: Reading) -> None:
+    """Raise if a variable or a driver declares other units than it did in the fit."""
+    paths = reading.paths
+    declared = [
+        (fitted["name"], fitted["units"], paths.variables[k].units)
+        for fitted, k in zip(model.about.variables, reading.order, strict=True)
+    ] + [
+        (each.keyword, each.units, str(paths.source[each.keyword].attrs.get("units", "")))
+        for each in model.covariates
+        if each.kind == "driver" and each.keyword in paths.source.coords
+    ]
+    for name, fitted, given in declared:
+        if fitted and given and level_units(fitted) != level_units(given):
+            raise ValueError(
+                f"{name!r} was fitted in {fitted!r}, and these data are in {given!r}. Convert "
+                f"them, or if the two are the same, set their units attribute to {fitted!r}."
+            )
 
 
 def selected(model: Model, data: Any, by: Any = None) -> tuple[Any, Hashable | None, list[Any]]:
