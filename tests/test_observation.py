@@ -171,3 +171,11 @@ def test_one_active_spell_is_named_and_can_be_fitted_alone(n, active):
 def test_coarse_rounding_is_not_taken_for_standing_still():
     found = xdiff.fit(labelled(np.round(4 * ou((50_000,), 0.002)) / 4, 0.002))
     assert found.diagnostics.passed.sel(test="ties")
+
+
+@pytest.mark.parametrize(("noise", "most"), [(0, 0.07), (0.25, 0.25)])
+def test_short_runs_between_gaps_say_little_of_noise(noise, most):
+    values = ou((12, 5000), 0.1, 1) + noise * RNG(2).standard_normal((12, 5000))
+    values[RNG(3).random(values.shape) < 0.4] = np.nan
+    found = np.array([xdiff.fit(labelled(own, 0.1), x=[0]).sigma2.item() for own in values])
+    assert np.sqrt(np.mean((found - 1) ** 2)) < most

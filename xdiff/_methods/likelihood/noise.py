@@ -86,7 +86,10 @@ def _trusted(moments: ResidualMoments) -> Array:
     model's. It is in doubt as far as the residuals' variance is not the 1 − φ² of that model.
     """
     implied, kept = _implied(moments)
-    trusted = implied + kept[..., None] * (moments.autocorrelation - implied)
+    # Between gaps, few residuals have a long past, and the later lags count only for those.
+    pairs = moments.sums[..., L.PAIRS : L.PRODUCTS]
+    weight = kept[..., None] * ratio(pairs, pairs[..., 1:2])
+    trusted = implied + weight * (moments.autocorrelation - implied)
     trusted[..., 1] = moments.autocorrelation[..., 1]
     return trusted
 
