@@ -1,9 +1,9 @@
 """Forecasts of real data out of sample, beside each field's standard.
 
 It needs arch, XRO, R (for its European stock indices) and the files that ``XDIFF_DATA`` holds. The
-tuning series are those that were looked at when memory was designed. The held-out series were
-scored once before the priors for short records were set, on windows of the tuning series. El Niño
-is tuned with training to 2001, and its later years are in both halves.
+tuning series are those that were looked at when memory was designed. The priors for short records
+were set on windows of those and on simulations, but after earlier scores of the held-out series had
+been seen. El Niño is tuned with training to 2001, and its later years are in both halves.
 """
 
 import io

@@ -241,8 +241,9 @@ def walk(
 
     The standard ``inputs`` (start, step, input) are those of the clocks and drivers, which advance
     at a ``pace`` within a step. ``levels`` (start, step + 1, variable) is the moving mean. The
-    ``states`` (start, variable, lane) are moved on in place. With memory, so are the ``latest``
-    observations and the ``memories`` (start, variable, lane, 4). `room_for` makes the ``scratch``.
+    ``states`` (start, variable, lane) are moved on in place. Only with memory, so are the
+    ``latest`` observations and the ``memories`` (start, variable, lane, 4). `room_for` makes the
+    ``scratch``.
     """
     total, seen, shocks = scratch[SCRATCH], scratch[SCRATCH + 1], scratch[SCRATCH + 2 :]
     for start in range(out.shape[0]):
