@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from samples import labelled
+from samples import labelled, ou
 
 import xdiff
 from xdiff._methods.likelihood.hidden import blurring
@@ -54,3 +54,15 @@ def test_noise_near_a_wall():
     found = xdiff.fit(labelled(noisy(states, 0.15), 0.1), x=[0.3, 1, 2])
     assert found.noise_std == pytest.approx(0.15, rel=0.02)
     np.testing.assert_allclose(found.sigma2, 0.49 * found.sigma2.x, atol=0.035)
+
+
+def test_strong_noise_does_not_swamp_the_restoring_rate():
+    paths = noisy(ou((12, 20_000), 0.02), 0.6)
+    rates = [xdiff.fit(labelled(path, 0.02)).linearize().restoring_rate.item() for path in paths]
+    assert np.sqrt(np.mean((np.array(rates) - 1) ** 2)) < 0.23
+
+
+def test_changes_of_a_rounded_index_do_not_exclude_a_pull():
+    for seed in range(6):
+        changes = np.diff(np.round(np.cumsum(ou((750,), 0.02, seed)) / 2) * 2)
+        assert xdiff.fit(labelled(changes, 0.02)).linearize().restoring_rate_upper > 0

@@ -26,6 +26,8 @@ _MANY_WALKS_SPREAD = 0.42
 #: greater by so much (from 400,000 simulated walks).
 _DEVIATIONS = (-3, -2, -1, 0, 1, 2, 3)
 _SURPLUS = (0.29, 0.13, -0.02, -0.04, 0.04, 0.08, 0.06)
+#: A random walk's (error × length)² is the inverse of ∫ W², about its mean: very rarely over this.
+_WIDEST_WALK = 60
 #: Bisections of an interval a few standard errors wide.
 _HALVINGS = 32
 
@@ -83,9 +85,9 @@ def rate_interval(
     """
     slope, error = _regression(rate, stderr, step)
 
-    def limit(z: float) -> Array:
+    def limit(z: float, least: Array | float) -> Array:
         def rejected_as_low(candidate: Array) -> Array:
-            mean, spread = t_law(candidate * length, n_paths)
+            mean, spread = t_law(np.maximum(np.abs(candidate * length), least), n_paths)
             return (slope - candidate) / error > mean + z * spread
 
         # The sign is settled first, since the test need not be monotone very near zero.
@@ -101,4 +103,7 @@ def rate_interval(
             return found / special.exprel(np.log1p(-np.minimum(found * step, 1)))
 
     z = -special.ndtri(alpha / 2)
-    return limit(z), limit(-z)
+    # A record with c has (error × length)² N ≈ 2c. Far more than a walk's is measurement noise,
+    # whose error has no such bias, so a slightly explosive estimate does not exclude a pull.
+    noisy = (np.minimum(error * length, 1e6) ** 2 * n_paths - _WIDEST_WALK) / 2
+    return limit(z, 0.0), limit(-z, noisy)

@@ -79,21 +79,6 @@ def _refiner() -> Array:
     return CubicSpline(_COARSE, np.eye(len(_COARSE)))(_FINE).T
 
 
-def _trusted(moments: ResidualMoments) -> Array:
-    """The residuals' autocorrelations, with the later ones drawn to those that the first implies.
-
-    The formula for c₁ holds for any model to first order, but that for later lags is the linear
-    model's. It is in doubt as far as the residuals' variance is not the 1 − φ² of that model.
-    """
-    implied, kept = _implied(moments)
-    # Between gaps, few residuals have a long past, and the later lags count only for those.
-    pairs = moments.sums[..., L.PAIRS : L.PRODUCTS]
-    weight = kept[..., None] * ratio(pairs, pairs[..., 1:2])
-    trusted = implied + weight * (moments.autocorrelation - implied)
-    trusted[..., 1] = moments.autocorrelation[..., 1]
-    return trusted
-
-
 def straightened(moments: ResidualMoments, leak: Array, bend: Array) -> ResidualMoments:
     """With the lag one of a linear model, where the data's is leak + bend × that.
 
@@ -101,20 +86,29 @@ def straightened(moments: ResidualMoments, leak: Array, bend: Array) -> Residual
     """
     sums = moments.sums.copy()
     found, pairs = moments.autocorrelation[..., 1], sums[..., L.PAIRS + 1]
-    change = ((found - leak) / bend - found) * (1 - _implied(moments)[1])
+    change = ((found - leak) / bend - found) * (1 - _trust(moments, _implied(moments)))
     sums[..., L.PRODUCTS + 1] += change * pairs * ratio(sums[..., L.PRODUCTS], sums[..., L.PAIRS])
     return replace(moments, sums=sums)
 
 
-def _implied(moments: ResidualMoments) -> tuple[Array, Array]:
-    """The autocorrelations that lag one implies, and the weight of the data's own against them."""
-    found, phi = moments.autocorrelation, moments.memory
-    rho = np.clip(phi - found[..., 1] * (1 - phi**2) / phi**2, phi / 2, 1 - 0.01 * (1 - phi))
-    implied = np.moveaxis(autocorrelations(phi, -np.log1p((phi / rho - 1) / (1 - phi))), 0, -1)
+def _implied(moments: ResidualMoments) -> Array:
+    """The autocorrelations of the linear model that has the residuals' lag one."""
+    lag1, phi = moments.autocorrelation[..., 1], moments.memory
+    rho = np.clip(phi - lag1 * (1 - phi**2) / phi**2, phi / 2, 1 - 0.01 * (1 - phi))
+    return np.moveaxis(autocorrelations(phi, -np.log1p((phi / rho - 1) / (1 - phi))), 0, -1)
+
+
+def _trust(moments: ResidualMoments, implied: Array) -> Array:
+    """The weight of the residuals' later lags against that of lag one alone.
+
+    The formula for c₁ holds for any model to first order, but that for later lags is the linear
+    model's. It is in doubt as far as the residuals' variance is not the 1 − φ² of that model.
+    """
+    lag2, phi = implied[..., 2], moments.memory
     nonlinear = np.abs(np.log((moments.variance + 1e-300) / (1 - phi**2)))
     nonlinear = np.clip(nonlinear - 4 / np.sqrt(moments.n), 0.01, 1)  # Beyond what noise makes.
     nonlinear = nonlinear if phi.shape[-1] == 1 else 1.0  # Other variables bend later lags too.
-    return implied, 1 / (1 + moments.pairs * L.LAGS * (nonlinear * implied[..., 2]) ** 2 / 4)
+    return 1 / (1 + moments.pairs * L.LAGS * (nonlinear * lag2) ** 2 / 4)
 
 
 def _log_likelihood(moments: ResidualMoments, blur: Array) -> Array:
@@ -129,10 +123,17 @@ def _log_likelihood(moments: ResidualMoments, blur: Array) -> Array:
         left *= 1 - reflection**2
     lags = np.abs(np.subtract.outer(*2 * [np.arange(L.LAGS + 1)]))
     taps = np.moveaxis(taps, 0, -1)
-    innovation = np.einsum("...k,...k->...", taps @ _trusted(moments)[..., lags], taps)
+    # Between gaps, few residuals have a long past, and the later lags count only for those.
+    implied, counts = _implied(moments), moments.sums[..., L.PAIRS : L.PRODUCTS]
+    found = implied + ratio(counts, counts[..., 1:2]) * (moments.autocorrelation - implied)
+    innovation = np.einsum("...k,...k->...", taps @ found[..., lags], taps)
+    # Lag one alone is about normal, with Bartlett's variance.
+    lag1, trust = found[..., 1:2], _trust(moments, implied)[..., None]
+    alone = (model[1] - lag1) ** 2 / (1 - 3 * lag1**2 + 4 * lag1**4)
+    loss = trust * np.log(np.maximum(innovation, 0.1 * left)) + (1 - trust) * alone
     # Values that remember little say nothing on how they were observed.
     pairs = moments.pairs / (1 + moments.pairs * blur**2) * ramp(moments.memory, 0.15, 0.35)
-    return -pairs[..., None] / 2 * (np.log(np.maximum(innovation, 0.1 * left)) @ _refiner())
+    return -pairs[..., None] / 2 * (loss @ _refiner())
 
 
 def _shapes(memory: Array, reach: Array) -> Array:

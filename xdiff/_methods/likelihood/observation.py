@@ -11,7 +11,7 @@ import numpy as np
 from xdiff._arrays import diagonal, ratio, sum_by, take
 from xdiff._methods.likelihood.hidden import Doubt, Values
 from xdiff._methods.likelihood.jumps import JumpLaw
-from xdiff._methods.likelihood.noise import Excess, lag_one_of_means, persistence
+from xdiff._methods.likelihood.noise import Excess, autocorrelations, lag_one_of_means, persistence
 from xdiff._methods.residual_moments import ResidualMoments
 from xdiff._moments import layout as L
 from xdiff._moments.pilot import Pilot
@@ -32,6 +32,8 @@ _PROPORTIONAL, _SLAB, _BLUR, _COARSE_BLUR = 0.95, 0.6, 0.04, 0.15
 #: Chance in the pilot's variance, of five degrees of freedom, lowers the variance that pairs of
 #: residuals see by this over their number. Strong noise magnifies that in σ².
 _RAGGED = 7
+#: A nonlinear model leaves up to this much of lag one unexplained, for each unit of decay.
+_UNEXPLAINED = 0.1
 #: The shares of the noise that are tried, and the growth in a step that chance may give a state.
 _SHARES, _GROWTH = np.linspace(0, 1, 21), 0.02
 
@@ -196,6 +198,9 @@ def observe(
         overfit = instrument * (1 + moments.spent.max(1))
         scatter = rows.scatter + overfit[:, None, None, None] * (squares - rows.scatter)
         seen = replace(seen, scatter=scatter)
+        if pilot.frame.inputs.plain:
+            slope = _chance_in_following(moments, excess, distortion) / spread[..., 0]
+            seen = replace(seen, following=rows.following - slope[:, None] * centred)
 
     factor = distortion.factor[:, None] * jumps.hidden_at(rows, pilot)[..., None]
     if pilot.uneven:
@@ -233,6 +238,18 @@ def lag_one_bend(
     values, phi = Values.of(rows, pilot), moments.memory
     own = Distortion.of(excess, moments, values.mean(values.variance)[..., None], np.ones(1))
     return values.lag_one(values.error(own.noise, own.smoothing), phi**2 * np.exp(-own.decay))
+
+
+def _chance_in_following(moments: ResidualMoments, excess: Excess, own: Distortion) -> Array:
+    """How much of the covariance of a value and the following move is chance, (fit, 1).
+
+    Strong noise makes it large enough to turn the sign of the drift's slope. The residuals' lag one
+    holds the same error times −φ, and shows it by departing from what all lags together imply.
+    """
+    phi = moments.memory
+    surprise = moments.autocorrelation[..., 1] - autocorrelations(phi, excess.mean)[1]
+    by_chance = 1 / (1 + moments.pairs * (_UNEXPLAINED * own.decay) ** 2)
+    return -by_chance * surprise * moments.variance / phi
 
 
 def _hidden_pull(distortion: Distortion, spread: Array, covariance: Array) -> Array:
