@@ -38,6 +38,8 @@ _DOUBT, _DOUBT_OF_TAILS = 0.03, 0.7
 #: From one zone to the next, the log of the scale takes a normal step of the first size, or with
 #: the second weight an exponential one of the third.
 _DRIFT, _LEAP_WEIGHT, _LEAP = 0.08, 0.3, 0.25
+#: Unseen jumps are not taken to multiply the core's variance by more than this.
+_MOST_HIDDEN = 2.0
 #: E[z²; |z| < cut] for a normal z.
 _INSIDE_CUT = 0.9989
 
@@ -181,7 +183,10 @@ def _extrapolate(histogram: Array, exposure: Array) -> tuple[float, Array, Array
     by_size = joint.sum(2)
     inside, share = (by_size * families.inside).sum((1, 2)), (by_size * visible).sum((1, 2))
     outside = (by_size * (1 + _SCALES**2 - families.inside) / _SCALES**2).sum((1, 2))
-    hidden = ((1 - p) * _INSIDE_CUT + p * inside) / (1 - p * share)
+    # z has the core's variance as its unit. The diffusion has what the unseen jumps leave of that.
+    core, unseen = 1 - p * share, p * (1 - share)
+    left = np.maximum(core - (p * inside - unseen), core / _MOST_HIDDEN)
+    hidden = ((1 - p) * _INSIDE_CUT + unseen) / left
     purity = seen.sum() / histogram.sum()
     mean = float(by_size[0].sum(1) @ families.mean)
     return p * exposure.sum() / histogram.sum(), hidden, purity**0.3 / outside, mean
