@@ -249,3 +249,11 @@ def test_the_noise_of_a_price_fades_towards_zero():
     low = prices.min() / 4
     found = xdiff.fit(labelled(prices, 0.01)).predict(low, extrapolate=True).sigma2
     assert 1 / 1.5 < found / (0.16 * low**2) < 1.5
+
+
+def test_with_memory_sigma2_follows_a_price_over_a_wide_range():
+    moves = 0.015 * np.random.default_rng(3).standard_normal(6000)
+    price = np.exp(np.cumsum(moves) + 3 * np.abs(np.linspace(-1, 1, 6000)))
+    x = np.quantile(price, [0.1, 0.3, 0.5])
+    found = xdiff.fit(labelled(price, 1), covariates="memory").predict(x).sigma2
+    np.testing.assert_allclose(found, (0.015 * x) ** 2, 0.5)

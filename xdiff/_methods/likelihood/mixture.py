@@ -8,7 +8,9 @@ column of a design is a function of g times a function of h, so the sums are mat
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
+from xdiff._arrays import interpolate
 from xdiff._methods.likelihood.equation import Equation, correlation, log_variance
 from xdiff._moments.frame import Frame, mean_owners
 from xdiff._types import Array
@@ -16,6 +18,8 @@ from xdiff._types import Array
 #: The kernel spans about this many standard deviations of each given input, and the nearest few
 #: of the sample where there are none so near.
 _BANDWIDTH, _NEAREST = 0.3, 8
+#: Normal scores are exact here, and linear in the state between.
+_SCORES = np.linspace(-3, 3, 13)
 #: Half the width of the difference that stands for a derivative, in standard deviations of the
 #: sample. Functions are straight between their nodes, so it should span a node or two.
 _NUDGE = 0.05
@@ -33,22 +37,29 @@ def neighbours(apart: Array, periodic: Array) -> Array:
     return weights / weights.sum(-1, keepdims=True)
 
 
-def _kernels(frame: Frame, sample: Array, given: Array) -> tuple[Array, Array]:
-    """The kernels' centres (fit, sample, input), and the unit of each input (fit, 1, input).
+def _places(frame: Frame, points: Array, sample: Array, given: Array) -> tuple[Array, Array]:
+    """The points and the kernels' centres, on scales where one width suits all kernels.
 
-    The unit of a state is its spread, apart from what the given clocks explain. A clock that is
-    left out may make that far wider than the anomalies. Their centres then move inward, so that
-    the kernels together keep the anomalies' variance (as in West's kernel shrinkage).
+    A state's scale is its normal score, so kernels narrow where a skewed one crowds. But a clock
+    that is left out may spread it far wider than the anomalies. The kernels then widen, and their
+    centres move inward to keep the anomalies' variance (as in West's kernel shrinkage).
     """
-    centres, spread, d = sample.copy(), np.ones(sample[:, :1].shape), frame.inputs.variables
-    if frame.inputs.period is None and given[0]:
+    if frame.inputs.period is not None or not given[0]:
+        return points, sample
+    d, places, centres = frame.inputs.variables, points.copy(), sample.copy()
+    if left_out_moves_mean(frame, given):
         anomalies, squared = sample[..., :d], _BANDWIDTH**2 * given.sum()
         own, mean = anomalies.var(1, keepdims=True) + 1e-24, anomalies.mean(1, keepdims=True)
         moved = frame.mean(np.where(given, 0, sample)).var(1, keepdims=True)
         widening = np.minimum(squared * moved / own, 1)
-        spread[..., :d] = np.sqrt(own * (1 + widening / squared))
-        centres[..., :d] = mean + np.sqrt(1 - widening) * (anomalies - mean)
-    return centres, spread
+        spread = np.sqrt(own * (1 + widening / squared))
+        places[..., :d] /= spread[:, None]
+        centres[..., :d] = (mean + np.sqrt(1 - widening) * (anomalies - mean)) / spread
+    else:
+        quantiles = np.quantile(sample[..., :d], special.ndtr(_SCORES), axis=1).transpose(1, 2, 0)
+        for states in (places[:, :, 0, :d], centres[..., :d]):
+            states[:] = interpolate(states.mT, quantiles, _SCORES).mT
+    return places, centres
 
 
 def left_out_moves_mean(frame: Frame, given: Array) -> bool:
@@ -90,8 +101,8 @@ class Mixture:
             flat[..., :d] -= frame.mean(flat)
         weights = np.ones((fits, count, 1))
         if not given.all():
-            centres, spread = _kernels(frame, sample, given)
-            apart = (points / spread[:, None])[..., given] - (centres / spread)[:, None, :, given]
+            places, centres = _places(frame, points, sample, given)
+            apart = places[..., given] - centres[:, None, :, given]
             weights = neighbours(apart, frame.inputs.periodic[given])
         of_given = _of_inputs(equation, given)
         own = np.where(of_given, equation.functions(flat), 1.0).reshape(*points.shape[:3], -1)
