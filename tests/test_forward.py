@@ -406,3 +406,12 @@ def test_a_dimension_named_period_keeps_its_name():
     for found in (results.linearize(), results.fixed_points()):
         assert found.period.values.tolist() == [1, 2]
         assert (found.period__lower <= found.period_).all()
+
+
+@pytest.mark.parametrize("seed", [3, 4, 5])
+def test_a_rally_that_calmed_is_ready_for_the_next_storm(seed):
+    deviations = np.r_[np.geomspace(2, 0.5, 1200), np.full(600, 2.0)]
+    moves = 0.3 + deviations * np.random.default_rng(seed).standard_normal(1800)
+    series = labelled(moves.cumsum(), 1)
+    found = xdiff.fit(series[:1200], covariates="memory").loglikeobs(series)
+    assert (found - stats.norm(0.3, deviations).logpdf(moves))[1300:].mean() > -0.1

@@ -36,7 +36,7 @@ _LINE, _CURVE, _COVARIATE, _PAIR, _RARE = 0.6, 0.3, 0.45, 0.3, 0.15
 #: real at three standard errors, and any slow change of volatility seems to follow the state. So in
 #: a series that wanders, terms in the state have these chances at most. The second is that small as
 #: the memory can stand in for a true term, while a false one ruins forecasts at new levels.
-_WANDERING = {"drift": 5e-3, "variance": 1e-12}
+_WANDERING = {"drift": 5e-3, "variance": 1e-40}
 #: The chance that memory acts together with another input, and that the size of the last moves acts
 #: on the variance: nearly always, and then as a power.
 _WITH_MEMORY, _CLUSTERS, _POWERS = 5e-3, 0.9, 12
