@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xdiff._methods.likelihood.averaging import Priors, Terms
+from xdiff._methods.likelihood.shapes import smooth_in_time
 from xdiff._methods.structure import BLOCKS, Structure
 from xdiff._moments.inputs import MEMORY_KINDS, Inputs
 from xdiff._types import Array
@@ -32,6 +33,9 @@ _FUNCTIONS = {
 _FEW, _MANY = 4, 10
 #: The chance that a term is more than nothing. Terms of one kind then learn it from each other.
 _LINE, _CURVE, _COVARIATE, _PAIR, _RARE = 0.6, 0.3, 0.45, 0.3, 0.15
+#: The chance that the restoring rate of one variable changes with time, which is why most fits have
+#: that covariate; and the unit of that change, as a share of the rate.
+_CHANGING, _CHANGE = 0.6, 0.5
 #: A lone series with memory is often a random walk. Its state then stands in for time: a pull seems
 #: real at three standard errors, and any slow change of volatility seems to follow the state. So in
 #: a series that wanders, terms in the state have these chances at most. The second is that small as
@@ -66,6 +70,10 @@ class _Kind(NamedTuple):
     free: str = "none"
     #: Whether these are the terms of `_Builder.volatility`, whose first two columns are turned.
     turned: bool = False
+    #: Further priors, as features (column, column).
+    shapes: Sequence[Array] = ()
+    #: The unit of the amplitudes.
+    unit: float = 1.0
 
 
 def _first(kind: str) -> int:
@@ -162,8 +170,7 @@ class _Builder:
         count = self.count(0)
         spectra = _spectra(range(2, count + 1))
         if count > 2:
-            odd = np.arange(2, count + 1) % 2
-            spectra += [np.eye(count - 1)[1], odd * np.arange(2.0, count + 1) ** -2]
+            spectra += [np.eye(count - 1)[1]] * 2
         terms = [[(self.function(i, k),) for k in range(2, count + 1)] for i in states]
         yield _Kind(terms, spectra, _CURVE if self.few else _RARE)
         pairs = list(itertools.combinations(states, 2))
@@ -188,6 +195,8 @@ class _Builder:
         of_other = min(self.count(alike[0]), 4 + 2 * (self.tier > 0 and self.d == 1))
         if kind in MEMORY_KINDS:
             of_state, of_other = _first(own), 1
+        if changing := kind == "time" and self.d == 1 and self.block == "drift":
+            of_other += 2
         orders = list(itertools.product(range(of_state), range(of_other)))
         terms = [
             [
@@ -200,6 +209,10 @@ class _Builder:
         spectra = [((a == 1) * spectrum).ravel() for spectrum in _spectra(b)[:5]]
         if a.max() > 1:
             spectra += [(a**-1.5 * b**-2.0).ravel(), (a**-0.5 * b**-2.0).ravel()]
+        if changing:
+            line = np.diag(a[:, 0] == 1)
+            shapes = [np.kron(line, each) for each in smooth_in_time(of_other)]
+            return _Kind(terms, spectra, _CHANGING, shapes=shapes, unit=_CHANGE)
         return _Kind(terms, spectra, _WITH_MEMORY if kind in MEMORY_KINDS else _PAIR)
 
     def pair(self, j: int, k: int) -> _Kind:
@@ -294,6 +307,10 @@ def _priors(kind: _Kind, chance: Array) -> list[Priors]:
         features = [
             np.diag(s / np.linalg.norm(s))[:, np.argsort(-s, kind="stable")[:rank]] for s in own
         ]
-        shares = counts[ranks == rank][::-1] / counts.sum()
-        stacks.append(Priors(np.repeat([features], len(chance), 0), np.outer(chance, shares)))
+        votes = counts[ranks == rank][::-1]
+        if rank == spectra.shape[1]:
+            features += [each / np.linalg.norm(each) for each in kind.shapes]
+            votes = np.append(votes, np.ones(len(kind.shapes)))
+        shares = np.outer(chance, votes / (counts.sum() + len(kind.shapes)))
+        stacks.append(Priors(kind.unit * np.repeat([features], len(chance), 0), shares))
     return stacks
