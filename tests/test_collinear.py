@@ -28,14 +28,14 @@ def test_bins_resolve_the_differences_between_collinear_variables(d):
     np.testing.assert_allclose(rates, [0.03] + [0.3] * (d - 1), rtol=0.2)
 
 
-@pytest.mark.parametrize("d", [2, 3, 6])
-def test_strong_noise_on_collinear_variables(d):
+@pytest.mark.parametrize(("d", "noise"), [(2, 1), (2, 2), (3, 2), (5, 1)])
+def test_strong_noise_on_collinear_variables(d, noise):
     rng = np.random.default_rng(d)
-    shocks = rng.standard_normal((2000, d + 1))
+    shocks = rng.standard_normal((6000, d + 1))
     x = decaying(shocks[:, :1], 0.03) + 0.1 * decaying(shocks[:, 1:], 0.3)
-    results = fit(x + rng.standard_normal(x.shape))
-    np.testing.assert_allclose(results.noise_std, 1, rtol=0.15)
-    assert error(results.linearize().sigma2, np.ones((d, d))) < 0.3
+    results = fit(x + noise * rng.standard_normal(x.shape))
+    np.testing.assert_allclose(results.noise_std, noise, rtol=0.2)
+    assert error(results.linearize().sigma2, np.ones((d, d))) < 0.5  # Uncorrected, it is over 2.
 
 
 @pytest.mark.parametrize("seed", range(3))

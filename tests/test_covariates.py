@@ -100,6 +100,14 @@ def test_a_rate_that_weakens_is_followed_and_then_held():
     assert held[0] == held[1]
 
 
+def test_a_rate_that_dips_and_recovers_is_followed():
+    def dip(size):
+        return 0.08 - 0.05 * np.exp(-(np.linspace(-2.5, 2.5, size) ** 2))
+
+    found = xdiff.fit(linear(dip(STEPS), 0.2), covariates="time").linearize().restoring_rate
+    assert error(found, dip(found.size)) < 0.15
+
+
 def test_a_moving_mean_is_part_of_the_drift():
     cycle = 10 * np.cos(2 * np.pi * (YEARS - YEARS[0]))
     results = xdiff.fit(linear(0.04, 0.2) + cycle, covariates="season")

@@ -23,6 +23,8 @@ _PER_COLUMN, _MOST_COLUMNS = 25, 40
 _HELD = 3.5
 #: The variance is within a factor exp(±_WIDEST) of the frame's, which has deviation 1.
 _WIDEST = 40.0
+#: Values are collinear where the others explain this share of their variance.
+_ALIKE = 0.5
 
 
 def _functions(v: Array, inputs: Inputs) -> Array:
@@ -145,7 +147,11 @@ class PolynomialPilot(Pilot):
         coefficients = np.concatenate([slopes, 0 * slopes], -1)
         coefficients[:, used, d:] = logs
         nudge, slope = 1e-4, np.empty((len(n), d))
-        directions = _directions(rows, rows.mean - mean * exposure)
+        errors = rows.mean - mean * exposure
+        shocks = np.einsum(
+            "fr,frij->fij", share[..., 0], rows.scatter + errors[..., None] * errors[..., None, :]
+        )
+        directions = _directions(shocks, len(inputs))
         for i in range(d):
             moved = self._design(rows.inputs + nudge * directions[:, None, i])
             slope[:, i] = (share * ((moved - design) @ slopes[..., [i]])).sum((1, 2)) / nudge
@@ -153,20 +159,30 @@ class PolynomialPilot(Pilot):
         return replace(
             self,
             coefficients=np.where(n[..., None] > 2 * len(inputs), coefficients, self.coefficients),
-            slope=slope,
+            slope=slope if d == 1 else _with_shared_memory(slope, rows, shocks),
             pull=(share * spread / variance).sum(1),
             spent=np.repeat((n >= of_mean).sum(1, keepdims=True), d, 1).astype(float),
         )
 
 
-def _directions(rows: Rows, errors: Array) -> Array:
+def _directions(shocks: Array, width: int) -> Array:
     """How the inputs move with each variable, (fit, variable, input). Tied ones take the others
-    along, as their shocks do."""
-    squares = rows.scatter + errors[..., None] * errors[..., None, :]
-    covariance = np.einsum("fr,frij->fij", rows.share(rows.count), squares)
-    together = ratio(covariance, diagonal(covariance)[..., None])
-    d, width = errors.shape[-1], rows.inputs.shape[-1]
-    return np.where(tied(covariance)[..., None], together, np.eye(d)) @ np.eye(d, width)
+    along, as the covariance of their ``shocks`` says."""
+    together, d = ratio(shocks, diagonal(shocks)[..., None]), shocks.shape[-1]
+    return np.where(tied(shocks)[..., None], together, np.eye(d)) @ np.eye(d, width)
+
+
+def _with_shared_memory(slope: Array, rows: Rows, shocks: Array) -> Array:
+    """Slopes φ − 1 that allow for variables whose values are collinear, but whose moves are not.
+
+    Strong noise makes them so. Each is then foretold by all alike, and its slope in itself misses
+    most of its memory. With the covariances Γ of the values and V of the shocks, φ² = 1 − (Γ⁻¹V)ᵢᵢ.
+    """
+    d, share = slope.shape[-1], rows.share()[..., None]
+    centred = rows.inputs[..., :d] - (share * rows.inputs[..., :d]).sum(1, keepdims=True)
+    spread = (share * centred).mT @ centred + 1e-9 * np.eye(d)
+    shared = np.sqrt((1 - diagonal(np.linalg.solve(spread, shocks))).clip(0, 1)) - 1
+    return np.where(tied(spread, _ALIKE) & ~tied(shocks), np.maximum(slope, shared), slope)
 
 
 def _regress(design: Array, responses: Array, weights: Array) -> Array:

@@ -14,12 +14,12 @@ from xdiff._types import Array
 _TIED = 0.8
 
 
-def tied(covariance: Array) -> Array:
+def tied(covariance: Array, share: float = _TIED) -> Array:
     """Which variables are nearly collinear with others, from the covariance of their moves."""
     deviations = np.sqrt(diagonal(covariance) + 1e-300)[..., None]
     correlation = np.nan_to_num(covariance / deviations / deviations.mT)
     precision = np.linalg.inv(correlation + 1e-9 * np.eye(covariance.shape[-1]))
-    return diagonal(precision) > 1 / (1 - _TIED)
+    return diagonal(precision) > 1 / (1 - share)
 
 
 def pooled(values: Array, ties: Array) -> Array:

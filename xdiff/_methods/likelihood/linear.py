@@ -1,4 +1,4 @@
-"""The best linear model of the rows, which is a start for the solver."""
+"""The best linear model of the rows: a start for the solver, and what noise does to it."""
 
 from dataclasses import replace
 
@@ -22,6 +22,17 @@ def _regress(x: Array, y: Array, share: Array) -> tuple[Array, Array, Array]:
         covariance,
         np.linalg.solve(covariance + 1e-12 * np.eye(x.shape[-1]), weighted @ y),
     )
+
+
+def offset_of(noise: Array, spread: Array, moved: Array) -> Array:
+    """What noise of the variances N (fit, variable) adds to those of the residuals: N + Φ N Fᵀ.
+
+    The values have the covariance Γ = ``spread``, and Γ₁ = Γ + ``moved`` at lag one. Their
+    regression is F = Γ₁Γ⁻¹, and the states' propagator Φ = Γ₁ (Γ − N)⁻¹.
+    """
+    hidden = noise[..., None] * np.eye(noise.shape[-1])
+    regression, propagator = (spread + moved) @ np.linalg.pinv(np.array([spread, spread - hidden]))
+    return noise + np.einsum("fij,fj,fij->fi", propagator, noise, regression).clip(0)
 
 
 def with_memory(rows: Rows) -> tuple[Rows, Array, Array]:

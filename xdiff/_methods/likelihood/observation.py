@@ -11,6 +11,7 @@ import numpy as np
 from xdiff._arrays import diagonal, ratio, sum_by, take
 from xdiff._methods.likelihood.hidden import Doubt, Values
 from xdiff._methods.likelihood.jumps import JumpLaw
+from xdiff._methods.likelihood.linear import offset_of
 from xdiff._methods.likelihood.noise import Excess, autocorrelations, lag_one_of_means, persistence
 from xdiff._methods.residual_moments import ResidualMoments
 from xdiff._moments import layout as L
@@ -280,7 +281,8 @@ def _without_explosion(distortion: Distortion, spread: Array, moved: Array) -> D
     stable &= np.linalg.eigvalsh(left)[..., 0] > 0
     most = np.logical_and.accumulate(stable, 1) * _SHARES
     share = np.where(noise > 0, most.max(1, keepdims=True), 1)
-    return replace(distortion, noise=share * distortion.noise, offset=share * distortion.offset)
+    offset = np.where(noise > 0, offset_of(share * noise, spread, moved), distortion.offset)
+    return replace(distortion, noise=share * distortion.noise, offset=offset)
 
 
 def _by_step(rows: Rows, squares: Array, count: Array, distortion: Distortion) -> Array:
