@@ -41,6 +41,8 @@ _OWN = 0.03
 _FAINT = (0.05, 0.25)
 #: Up to this excess the linear model's correction will do: it is off by a tenth of itself.
 _MARKED = 0.03
+#: A nonlinear model's lag one is in doubt by this share of its correction, and of the next term.
+_NEXT_ORDER = 0.3
 
 
 def lag_one_of_means(decay: Array) -> Array:
@@ -79,16 +81,20 @@ def _refiner() -> Array:
     return CubicSpline(_COARSE, np.eye(len(_COARSE)))(_FINE).T
 
 
-def straightened(moments: ResidualMoments, leak: Array, bend: Array) -> ResidualMoments:
-    """With the lag one of a linear model, where the data's is leak + bend × that.
+def straightened(
+    moments: ResidualMoments, leak: Array, bend: Array
+) -> tuple[ResidualMoments, Array]:
+    """With the lag one of a linear model, where the data's is leak + bend × that; and its error.
 
     As far as later lags are trusted the model is linear, and the two are only chance.
     """
-    sums = moments.sums.copy()
-    found, pairs = moments.autocorrelation[..., 1], sums[..., L.PAIRS + 1]
-    change = ((found - leak) / bend - found) * (1 - _trust(moments, _implied(moments)))
-    sums[..., L.PRODUCTS + 1] += change * pairs * ratio(sums[..., L.PRODUCTS], sums[..., L.PAIRS])
-    return replace(moments, sums=sums)
+    found, phi = moments.autocorrelation[..., 1], moments.memory
+    nonlinear = 1 - _trust(moments, _implied(moments))
+    change, sums = nonlinear * ((found - leak) / bend - found), moments.sums.copy()
+    variance = ratio(sums[..., L.PRODUCTS], sums[..., L.PAIRS])
+    sums[..., L.PRODUCTS + 1] += change * variance * sums[..., L.PAIRS + 1]
+    hidden = found * (1 - phi**2) / phi**2  # About the errors' share of the values' variance.
+    return replace(moments, sums=sums), _NEXT_ORDER * np.hypot(change, nonlinear * found * hidden)
 
 
 def _implied(moments: ResidualMoments) -> Array:

@@ -35,8 +35,6 @@ _KNOTS = np.array([8, 12, 16, 24, 32, 48, 64])
 #: How far the residuals' lag-one autocorrelation may be off because the pilot is rough: always, at
 #: a step that forgets everything, and if such steps are uneven too.
 _BLUR = (0.002, 0.007, 0.04)
-#: The correction of that autocorrelation for a nonlinear model is good to this share of itself.
-_BEND_DOUBT = 0.3
 #: A variance this far below the others is only that of rounding to single precision.
 _ROUNDING = 1e-10
 #: Points that stand for the data in averages over inputs: of one variable, of several, and with
@@ -148,11 +146,8 @@ class LikelihoodSolver(Solver):
         at = sound & excess.marked
         if self.catalogue is not None or survey.groups > 1 or not at.any():
             return moments, excess
-        own = take(moments, at)
-        straight = straightened(
-            own, *lag_one_bend(*take((rows, survey.pilot, moments, excess), at))
-        )
-        doubt = _BEND_DOUBT * (straight.autocorrelation - own.autocorrelation)[..., 1]
+        shape = lag_one_bend(*take((rows, survey.pilot, moments, excess), at))
+        straight, doubt = straightened(take(moments, at), *shape)
         of_others = of_others[at] if len(of_others) > 1 else of_others
         again = self._evidence(survey, straight, at, doubt).posterior(of_others)
         return put(at, (straight, again), (moments, excess))
