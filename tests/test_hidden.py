@@ -66,3 +66,10 @@ def test_changes_of_a_rounded_index_do_not_exclude_a_pull():
     for seed in range(6):
         changes = np.diff(np.round(np.cumsum(ou((750,), 0.02, seed)) / 2) * 2)
         assert xdiff.fit(labelled(changes, 0.02)).linearize().restoring_rate_upper > 0
+
+
+def test_noise_at_random_times():
+    kept = np.flatnonzero(np.random.default_rng(2).random(2_000_000) < 0.03)
+    values = noisy(ou((2_000_000,), 0.0015)[kept], 0.155)
+    found = xdiff.fit(labelled(values, time=0.0015 * kept), x=[0.0])
+    assert found.sigma2.item() == pytest.approx(1, abs=0.07)

@@ -64,15 +64,19 @@ class Values:
             theta = _beyond_chance((sums[:, None] @ axis.table)[:, 0], chance)
             return level + (axis.table @ theta[..., None])[..., 0]
 
-        move, variance = (each[..., 0] for each in pilot.moments(rows))
-        logs, core = np.log(variance / rows.step), rows.tier == L.CORE
+        # Noise does not grow with the step, so the pilot's own factors give the usual one.
+        usual = pilot.by_class[:, None, L.USUAL_CLASS * pilot.uneven, 0]
+        move, variance = (
+            rate[..., 0] * usual[..., k] for k, rate in enumerate(pilot.rates(rows.inputs))
+        )
+        logs, weight = np.log(variance), (rows.tier == L.CORE) / pilot.moments(rows)[1][..., 0]
         scale = np.exp(smoothed(logs).clip(logs.min(1)[:, None], logs.max(1)[:, None]) / 2)
-        z = core * rows.residual[..., 0] / np.sqrt(variance)
+        z = rows.residual[..., 0] * np.sqrt(weight)
         missed = scale * smoothed(z, _CAUTION / n)
-        square = z**2 * variance + core * rows.scatter[..., 0, 0]
-        square /= rows.step * interpolate(y, axis.nodes, scale) ** 2
+        square = (z**2 + weight * rows.scatter[..., 0, 0]) * variance
+        square /= interpolate(y, axis.nodes, scale) ** 2
         variance = scale**2 * smoothed(square, 2 * _CAUTION / n).clip(0.5, 2)
-        return cls(axis, smoothed(move / rows.step) + missed, variance, missed, scale, n)
+        return cls(axis, smoothed(move) + missed, variance, missed, scale, n)
 
     def mean(self, values: Array) -> Array:
         return (self.axis.mass * values).sum(1, keepdims=True)

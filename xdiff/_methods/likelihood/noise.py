@@ -43,6 +43,8 @@ _FAINT = (0.05, 0.25)
 _MARKED = 0.03
 #: A nonlinear model's lag one is in doubt by this share of its correction, and of the next term.
 _NEXT_ORDER = 0.3
+#: It is read for the usual step alone. Uneven steps leave a next term of about this share of it.
+_UNEVEN = 0.25
 
 
 def lag_one_of_means(decay: Array) -> Array:
@@ -82,7 +84,7 @@ def _refiner() -> Array:
 
 
 def straightened(
-    moments: ResidualMoments, leak: Array, bend: Array
+    moments: ResidualMoments, leak: Array, bend: Array, uneven: Array
 ) -> tuple[ResidualMoments, Array]:
     """With the lag one of a linear model, where the data's is leak + bend × that; and its error.
 
@@ -94,7 +96,8 @@ def straightened(
     variance = ratio(sums[..., L.PRODUCTS], sums[..., L.PAIRS])
     sums[..., L.PRODUCTS + 1] += change * variance * sums[..., L.PAIRS + 1]
     hidden = found * (1 - phi**2) / phi**2  # About the errors' share of the values' variance.
-    return replace(moments, sums=sums), _NEXT_ORDER * np.hypot(change, nonlinear * found * hidden)
+    following = found * np.hypot(nonlinear * hidden, _UNEVEN * uneven)
+    return replace(moments, sums=sums), _NEXT_ORDER * np.hypot(change, following)
 
 
 def _implied(moments: ResidualMoments) -> Array:

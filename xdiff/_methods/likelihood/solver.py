@@ -147,7 +147,8 @@ class LikelihoodSolver(Solver):
         if self.catalogue is not None or survey.groups > 1 or not at.any():
             return moments, excess
         shape = lag_one_bend(*take((rows, survey.pilot, moments, excess), at))
-        straight, doubt = straightened(take(moments, at), *shape)
+        uneven = survey.plans["classes"][at, None] > 1
+        straight, doubt = straightened(take(moments, at), *shape, uneven)
         of_others = of_others[at] if len(of_others) > 1 else of_others
         again = self._evidence(survey, straight, at, doubt).posterior(of_others)
         return put(at, (straight, again), (moments, excess))
