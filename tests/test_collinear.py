@@ -49,6 +49,16 @@ def test_the_bars_of_a_restless_index_give_a_fit(seed):
     assert 0.4 < of_close < 2.5
 
 
+def test_a_search_that_breaks_down_ends_in_the_linear_correction(monkeypatch):
+    def singular(*_):
+        raise np.linalg.LinAlgError
+
+    monkeypatch.setattr("xdiff._methods.likelihood.general_fit._solve", singular)
+    found = fit(decaying(np.random.default_rng(0).standard_normal((4000, 2)), 0.3)).linearize()
+    assert error(found.jacobian, -0.3 * np.eye(2)) < 0.2
+    assert error(found.sigma2, np.eye(2)) < 0.1
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_smooth_track_with_bad_fixes_and_memory_gives_a_fit(seed):
     rng, n = np.random.default_rng(seed), 2000

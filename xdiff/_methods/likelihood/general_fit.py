@@ -50,7 +50,12 @@ def fit_general(
 ) -> Array:
     """Fill in the records. Returns the misfit of the moments and its p-value, (2, fit)."""
     problem, start = problem_of(batch, catalogue, substeps)
-    equation, fitted, converged = _solve(problem, start)
+    try:
+        equation, fitted, converged = _solve(problem, start)
+    except np.linalg.LinAlgError:
+        if len(records) > 1 or not substeps:  # The solver splits the batch, to find the one.
+            raise
+        equation, fitted, converged = problem.equation, start, np.zeros(1, bool)
     regressions, working = replace(problem, equation=equation).compare([p.mean for p in fitted])
     # Where no diffusion matches the increments, the step is corrected as in a linear model.
     if (lost := ~converged & (substeps > 0)).any():
