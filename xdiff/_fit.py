@@ -17,7 +17,14 @@ from xdiff._errors import CAUSES, ModelWarning, Status
 from xdiff._methods.base import Interval, Method, Request, Solver, Switch
 from xdiff._methods.records import TESTS
 from xdiff._methods.settings import METHODS, Likelihood
-from xdiff._model_inputs import checked_family, driver_names, inputs_of, refuse_for_papers, turn_of
+from xdiff._model_inputs import (
+    checked_family,
+    driver_names,
+    inputs_of,
+    refuse_for_papers,
+    refuse_sentinels,
+    turn_of,
+)
 from xdiff._moments.inputs import Inputs
 from xdiff._paths import Paths, read_paths
 from xdiff._paths.covariates import read_covariates
@@ -181,6 +188,7 @@ def fit_for(
     refuse_for_papers(method, paths, given)
     family = checked_family(paths, given)
     covariates, drivers = read_covariates(paths, given.get("covariates"), paths.state.dataset)
+    refuse_sentinels(drivers, paths)
     inputs, groups = (
         inputs_of(paths, covariates, given),
         len(paths.groups.labels) if paths.groups else 1,

@@ -5,12 +5,16 @@ from collections.abc import Hashable
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from xdiff._families import FAMILIES, AnyFamily, family_of
 from xdiff._methods.base import Method
 from xdiff._methods.settings import Likelihood
 from xdiff._moments.inputs import Inputs
+from xdiff._moments.sentinels import Extremes
 from xdiff._paths import Paths
 from xdiff._paths.covariates import Covariate, clocks_of
+from xdiff._types import Array
 
 #: Without bins each increment is a row in memory. Rows times the variables squared stay under this.
 _MOST_ENTRIES = 10**8
@@ -23,6 +27,33 @@ def driver_names(covariates: Any) -> list[Hashable]:
     items = covariates if isinstance(covariates, list | tuple) else [covariates]
     names = [item if isinstance(item, str) else getattr(item, "name", None) for item in items]
     return [name for name in names if name not in (None, "season", "hour", "time", "memory")]
+
+
+def refuse_sentinels(drivers: dict[str, Any], paths: Paths) -> None:
+    """Raise if a driver's least or greatest value is a customary code, far from the others.
+
+    Other values may recur far from the rest: a driver can mark events. A lazy field over cells is
+    not read for this.
+    """
+    axes = len(paths.cell_shape)
+    for name, values in drivers.items():
+        if not isinstance(values, np.ndarray) and max(values.shape[:axes], default=1) > 1:
+            continue
+        series = values.reshape(math.prod(values.shape[:axes]), -1)
+        ends = _range_where(series, ~np.isnan(series))
+        others = _range_where(series, (series > ends[:, :1]) & (series < ends[:, 1:]))
+        code = np.fmax.reduce(Extremes(ends[None]).sentinels(others[None]))
+        if not np.isnan(code):
+            raise ValueError(
+                f"The driver {name!r} has the value {code:g}, which lies far from all others and "
+                "looks like an undeclared missing-value sentinel. Replace it with NaN."
+            )
+
+
+def _range_where(series: Any, kept: Any) -> Array:
+    """The least and the greatest of the kept values, (series, 2)."""
+    low, high = np.where(kept, series, np.inf).min(1), np.where(kept, series, -np.inf).max(1)
+    return np.asarray(np.stack([low, high], -1))
 
 
 def turn_of(units: str) -> float | None:

@@ -30,8 +30,10 @@ def _check_units(files: Sequence[xr.Dataset]) -> None:
         units = {str(variable.attrs.get("units", "none")) for variable in held}
         data = any(name in file.data_vars for file in files)
         if len(units) > 1 and (data or is_time(name, held[0])):
+            more = " and others" if len(units) > 2 else ""
             raise ValueError(
-                f"The files give {name!r} in the units {sorted(units)}. Convert them to one."
+                f"The files give {name!r} in the units {sorted(units)[:2]}{more}. Convert them to "
+                "one."
             )
 
 

@@ -64,6 +64,8 @@ def _fit(arguments: argparse.Namespace) -> None:
 
             stack.enter_context(Client(arguments.scheduler, timeout=10))
         files = stack.enter_context(reading.opened(arguments.files, bool(arguments.scheduler)))
+        if arguments.path_dim:  # Commas separate names here too, as in --var.
+            options["path_dim"] = [dim for text in arguments.path_dim for dim in text.split(",")]
         if arguments.covariates:
             options["covariates"] = _covariates(files, arguments.covariates)
         drivers = [name for name in options.get("covariates", ()) if name not in _BUILT_IN]

@@ -1,5 +1,6 @@
 """``--sel``, ``--isel`` and ``--init``: places along a dimension, written as A or A:B."""
 
+import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -9,6 +10,10 @@ import xarray as xr
 
 from xdiff._paths.conventions import is_time, middles
 from xdiff._paths.dims import holds_dates
+from xdiff._paths.stamps import dated_for
+
+#: The start of a date, as opposed to a number: a year and a month.
+_DATE = re.compile(r"\d{4}-\d")
 
 
 def select(dataset: xr.Dataset, texts: Sequence[str], by_label: bool) -> xr.Dataset:
@@ -18,6 +23,7 @@ def select(dataset: xr.Dataset, texts: Sequence[str], by_label: bool) -> xr.Data
     """
     for text in texts:
         name, equals, value = text.partition("=")
+        name = _times_along(dataset, name) if by_label and _DATE.search(value) else name
         labelled = name in dataset.coords and dataset[name].ndim == 1
         if not equals or not (labelled or name in dataset.dims):
             raise ValueError(
@@ -32,11 +38,21 @@ def select(dataset: xr.Dataset, texts: Sequence[str], by_label: bool) -> xr.Data
     return dataset
 
 
+def _times_along(dataset: xr.Dataset, name: str) -> str:
+    """For a dimension without labels, such as WRF's ``Time``, the coordinate of its dates."""
+    if name in dataset.coords:
+        return name
+    coords = dataset.coords.variables
+    dated = [key for key, each in coords.items() if each.dims == (name,) and holds_dates(each)]
+    return str(dated[0]) if dated else name
+
+
 def find_places(labels: xr.Variable, name: Hashable, value: str, by_label: bool, text: str) -> Any:
     """An indexer of the places that ``value`` names. ``text`` is what the user wrote."""
     count = np.arange(labels.size)
     try:
         if by_label:
+            labels = dated_for(labels, name, _DATE.findall(value))
             numbered = xr.DataArray(count, {name: (name, labels.values, labels.attrs)}, [name])
             places = _by_label(numbered, name, value).values
         else:

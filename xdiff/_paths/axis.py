@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xdiff._paths.units import TIME_UNITS, days_in
 from xdiff._types import Array
 
 EPOCH = "days since 1970-01-01"
@@ -22,6 +23,9 @@ _YEAR = {"noleap": 365.0, "365_day": 365.0, "all_leap": 366.0, "366_day": 366.0,
 _FIRST_GREGORIAN_YEAR = 1583
 #: By 1970 the Julian calendar had fallen this many days behind.
 _JULIAN_LAG = 13
+#: The fields of dates written as numbers, as strftime and as units write them.
+_FIELD = re.compile("%(.)")
+_LETTERS = {"Y": "YYYY", "m": "MM", "d": "DD", "j": "DDD", "H": "HH", "M": "MM", "S": "SS"}
 #: A float holds a date to about a microsecond, so labels are rounded to ten.
 _GRAINS_IN_SECOND = 10**5
 _GRAINS_IN_DAY = 86400 * _GRAINS_IN_SECOND
@@ -79,6 +83,17 @@ class TimeAxis:
     @property
     def year(self) -> float:
         return year_length(self.calendar)
+
+    @property
+    def attrs(self) -> dict[str, str]:
+        """The CF attributes without which labels that are numbers could not be read as dates."""
+        if self.form == "digits":
+            return {"units": _FIELD.sub(lambda field: _LETTERS[field[1]], self.spelling)}
+        if self.form not in ("number", "months") or self.calendar is None:
+            return {}
+        unit = min(TIME_UNITS, key=lambda unit: abs(days_in(unit, self.year) - self.length))
+        origin = self.dates(np.array([self.origin]))[0]
+        return {"units": f"{unit}s since {origin}", "calendar": self.calendar}
 
     def check_type(self, index: pd.Index) -> None:
         """Raise for plain numbers where the labels are none: pandas would take nanoseconds."""

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from xdiff._paths.dims import holds_dates, instance_role, named_like_time
-from xdiff._paths.ragged import layout_variables, unpack_ragged
+from xdiff._paths.ragged import layout_variables, particle_ids, unpack_ragged
 from xdiff._paths.units import time_unit_named
 
 #: ISO 8601, in which WRF and MPAS write an underscore before the time of day.
@@ -23,16 +23,27 @@ def with_coordinates(dataset: xr.Dataset, also: Collection[Hashable] = ()) -> xr
     dataset = dataset.assign_coords(_times_from_text(dataset))
     if layout_variables(dataset):
         dataset = unpack_ragged(dataset)
+    labels = [name for name in dataset.data_vars if name in also] + label_variables(dataset)
+    return _with_trajectory_ids(dataset.set_coords(labels))
+
+
+def label_variables(dataset: xr.Dataset) -> list[Hashable]:
+    """The data variables that hold times, identifiers or grid mappings."""
     mappings, bounds = named_by(dataset, "grid_mapping"), bounds_of(dataset)
-    labels = [
+    return [
         name
         for name, array in dataset.data_vars.items()
-        if name in also
-        or name in mappings
+        if name in mappings
         or {"cf_role", "grid_mapping_name"} & set(array.attrs)
         or (name not in bounds and is_time(name, array.variable))
     ]
-    return _with_trajectory_ids(dataset.set_coords(labels))
+
+
+def selection(dataset: xr.Dataset, names: Collection[Hashable]) -> xr.Dataset:
+    """These variables, with all that says where and when their values are."""
+    kept = {*names, *label_variables(dataset), *bounds_of(dataset), *layout_variables(dataset)}
+    kept |= {*_times_from_text(dataset), *particle_ids(dataset)}
+    return dataset.drop_vars([name for name in dataset.data_vars if name not in kept])
 
 
 def named_by(dataset: xr.Dataset, attribute: str) -> set[Hashable]:

@@ -15,6 +15,8 @@ _TIME_NAMES = ("t", "step", "lead", "date", "dates", "day", "forecast_period")
 _CF_ROLES = {"trajectory_id": "path", "realization": "path", "timeseries_id": "cell"}
 #: What CF's examples call the dimension along a feature whose times are its own.
 _ELEMENT_NAMES = ("obs", "observation", "profile")
+#: What files call the dimension along which the observations of all features lie together.
+_SAMPLE_NAMES = ("obs", "observation", "data", "index", "particle_instance")
 
 
 @dataclass(frozen=True)
@@ -188,6 +190,13 @@ def assign_roles(
     if time_dim is None:
         time = _find_time(array, free)
         stamps = _find_stamps(array, time)
+        if stamps is None and str(time).lower() in _SAMPLE_NAMES and "source" in array.encoding:
+            raise ValueError(
+                f"{array.name!r} has no times along {time!r}, where a ragged file stores many "
+                "paths together. Keep the file's times, row sizes and identifiers beside it, or "
+                "unpack the whole file first with xdiff.unpack_ragged. If this is one path in "
+                f"time order, give time_dim={time!r}."
+            )
     else:
         time, stamps = _named_time(array, time_dim, free)
     if time in paths and path_dim is not None:

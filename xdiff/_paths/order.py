@@ -91,7 +91,8 @@ class Ordering:
             raise ValueError(
                 f"There are two different values at the repeated time {times[place]}. Keep one "
                 "with paths.drop_duplicates(dim), average them with paths.groupby(dim).mean(), "
-                "or, if they belong to different paths, give each path its own row."
+                "or, if they belong to different paths, give each path its own row. Ragged data "
+                "need their row sizes or identifiers beside them."
             )
         merged = np.full(rows.size, np.nan)
         merged[starts] = low

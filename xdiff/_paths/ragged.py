@@ -51,6 +51,18 @@ def layout_variables(data: xr.Dataset | xr.Coordinates) -> list[Hashable]:
     )
 
 
+def particle_ids(dataset: xr.Dataset) -> list[Hashable]:
+    """The variables that tell particles apart, where they are stored time by time."""
+    variables = dataset.variables
+    if not any("ragged_row_count" in variable.attrs for variable in variables.values()):
+        return []
+    return [
+        name
+        for name, variable in variables.items()
+        if str(name).lower() in _PARTICLE_IDS or variable.attrs.get("cf_role") in _IDENTIFIERS
+    ]
+
+
 def unpack_ragged(dataset: xr.Dataset) -> xr.Dataset:
     """Give each trajectory or station of a ragged dataset its own row, padded with NaN.
 
@@ -156,12 +168,7 @@ def _identified(dataset: xr.Dataset, name: Hashable, role: str) -> tuple[xr.Data
 def _time_by_time(dataset: xr.Dataset, name: Hashable) -> tuple[xr.Dataset, _Layout]:
     """Particle models write all particles of one time, then those of the next."""
     times = _contiguous(dataset, name)
-    ids = [
-        key
-        for key, variable in dataset.variables.items()
-        if variable.dims == (times.sample,)
-        and (str(key).lower() in _PARTICLE_IDS or variable.attrs.get("cf_role") in _IDENTIFIERS)
-    ]
+    ids = [key for key in particle_ids(dataset) if dataset[key].dims == (times.sample,)]
     if not ids:
         raise ValueError(
             f"The particles are stored time by time ({name!r} counts them), and no variable 'id' "

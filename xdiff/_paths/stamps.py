@@ -1,7 +1,9 @@
 """A time coordinate of any kind, as plain numbers in order: "ticks"."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import cftime
 import numpy as np
@@ -21,6 +23,14 @@ _AGE = re.compile(
     r"(?:(?-i:B\.?P)\b|(?<=[ _])(?:bp|before|ago)(?![a-z])|b2k).*",
     re.IGNORECASE,
 )
+#: The same in a name, such as "Age_BP", "yrBP" or "Age before present".
+_NAMED_AGE = re.compile(
+    r"(?:age|year|yr|ka|time)s?[ _(]*(?:cal[ _.]*)?"
+    r"(?:b\.?p|b2k|ago|before[ _]present)(?![a-z])",
+    re.IGNORECASE,
+)
+#: Calendars as the IRI Data Library and Ferret name them.
+_CALENDARS = {"360": "360_day", "365": "365_day", "366": "366_day"}
 #: 1 January 1970 was a Thursday.
 _EPOCH_WEEKDAY = 3
 _BLOCK = 1 << 16
@@ -64,7 +74,7 @@ def read_stamps(coord: xr.Variable, name: object) -> Stamps:
         return _from_numbers(coord, name)
     if not holds_dates(coord):
         raise TypeError(
-            f"The time coordinate {name!r} holds {coord.values.flat[0]!r}, which cannot be read "
+            f"The time coordinate {name!r} holds {coord.values.item(0)!r}, which cannot be read "
             "as a time. Convert it to dates, or drop it and give dt=."
         )
     index = as_index(coord)
@@ -100,6 +110,12 @@ def local_dates(coord: xr.Variable, name: object) -> xr.Variable:
     return xr.Variable(coord.dims, index.to_numpy().reshape(coord.shape))
 
 
+def dated_for(coord: xr.Variable, name: object, wanted: Iterable[Any]) -> xr.Variable:
+    """The labels among which to look for ``wanted``: dates, unless numbers are wanted."""
+    numbers = all(each is None or np.asarray(each).dtype.kind in "iuf" for each in wanted)
+    return coord if numbers or coord.dtype.kind not in "iuf" else local_dates(coord, name)
+
+
 def _stored_rounding(coord: xr.Variable, unit: str) -> float:
     """The spacing, in days, of the float32 numbers from which these dates were decoded."""
     ends = xr.Variable("end", coord.values.flat[[0, -1]], encoding=coord.encoding)
@@ -115,21 +131,31 @@ def _from_numbers(coord: xr.Variable, name: object) -> Stamps:
     if not counts and _look_like_dates(numbers):
         raise ValueError(
             f"The time coordinate {name!r} holds undecoded dates such as {numbers.flat[0]}. Say "
-            "how they are written in its units attribute, such as 'YYYYMM' or 'YYYYMMDD'."
+            "how they are written in its units attribute, such as 'YYYYMM' or 'YYYYMMDD', or "
+            "convert them to dates."
         )
-    if age := _AGE.fullmatch(units):
-        # An age is mostly positive, so one that is mostly negative has been negated.
-        if np.nanmax(numbers) > -np.nanmin(numbers.astype(float)):
-            raise ValueError(
-                f"The time coordinate {name!r} is an age in {units!r}, which runs backwards in "
-                "time. Negate it, so that the oldest value comes first."
-            )
+    if " since " not in units.lower() and _look_like_dotted_months(numbers):
+        raise ValueError(
+            f"The time coordinate {name!r} holds undecoded dates such as {numbers.flat[0]:.2f}, "
+            "whose decimals count months and are no fraction of a year. Convert them to dates."
+        )
+    age, named = _AGE.fullmatch(units), f"{name} {coord.attrs.get('long_name', '')}"
+    backwards = age or (" since " not in units.lower() and _NAMED_AGE.search(named))
+    # An age is mostly positive, so one that is mostly negative has been negated.
+    if backwards and np.nanmax(numbers) > -np.nanmin(numbers.astype(float)):
+        said = f"in {units!r}" if age else "by its name"
+        raise ValueError(
+            f"The time coordinate {name!r} is an age {said}, which runs backwards in time. "
+            "Negate it, so that the oldest value comes first."
+        )
+    if age:
         units = age["unit"] or "year"
     rounding = 0.0
     if numbers.dtype.kind == "f":
         rounding = float(np.spacing(np.fmax.reduce(np.abs(numbers[..., [0, -1]]), axis=None)))
     wide = np.float64 if numbers.dtype.kind == "f" else np.int64
-    scale = _scale_of_count(units, str(coord.attrs.get("calendar", "standard")).lower())
+    calendar = str(coord.attrs.get("calendar", "standard")).strip().lower()
+    scale = _scale_of_count(units, _CALENDARS.get(calendar, calendar))
     return Stamps(numbers.astype(wide, copy=False), scale, np.nan_to_num(rounding))
 
 
@@ -206,6 +232,15 @@ def _look_like_dates(numbers: Array) -> bool:
     text = head.astype(np.int64).astype(str)
     form = _SPELLINGS.get(len(text[0]))
     return form is not None and not pd.to_datetime(text, format=form, errors="coerce").hasnans
+
+
+def _look_like_dotted_months(numbers: Array) -> bool:
+    """Whether numbers spell YYYY.MM: several years, whose decimals are .01 to .12 and no others."""
+    head = numbers.flat[:2000].astype(float)
+    if not np.all((head >= 1000) & (head < 1e4)):
+        return False
+    years, months = np.divmod(np.round(100 * head, 1), 100)
+    return bool(np.ptp(years) > 0 and set(months) == set(range(1, 13)))
 
 
 def _from_cftime(dates: Array) -> Stamps:

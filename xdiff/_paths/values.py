@@ -41,7 +41,9 @@ def checked(array: xr.DataArray) -> xr.DataArray:
 
 def decoded(variable: xr.Variable) -> xr.Variable:
     """A variable unpacked, with its declared fill values as NaN."""
-    dataset = xr.Dataset({"values": variable})
+    dataset = xr.Dataset({"values": variable.copy(deep=False)})
+    if "_Unsigned" in variable.attrs:  # xarray knows it in lower case only.
+        dataset["values"].attrs["_Unsigned"] = str(variable.attrs["_Unsigned"]).lower()
     return xr.decode_cf(dataset, decode_times=False, decode_timedelta=False).variables["values"]
 
 

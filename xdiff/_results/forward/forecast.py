@@ -48,7 +48,7 @@ def forecast(
     check_units(model, reading)
     paths, d = reading.paths, reading.inputs.variables
     labels = time_labels(paths)
-    places = init_places(labels[:1] if single else labels, init)
+    places = init_places(labels[:1] if single else labels, init, paths)
     outer = reading.shape[:-1]
     _check_size(d * math.prod(outer) * len(places) * int(n_steps) * int(n_paths))
 
@@ -77,12 +77,17 @@ def forecast(
             _of_series(model, origins, k, fits[k], own, at, steps.flat[k], [seed, k], out[:, k])
 
     in_threads(some, len(fits), out[:, 0].size + 20_000)
+    dates = cadence.axis.attrs
     coords = template.coords.assign(
         {
-            dims[0]: (dims[0], labels[places], {"long_name": "time of the last value used"}),
+            dims[0]: (
+                dims[0],
+                labels[places],
+                {"long_name": "time of the last value used", **dates},
+            ),
             dims[1]: (dims[1], np.arange(1, n_steps + 1), {"long_name": "steps ahead"}),
             dims[2]: np.arange(n_paths),
-            untaken("valid_time", taken): (dims[:2], stamps[:, 1:]),
+            untaken("valid_time", taken): (dims[:2], stamps[:, 1:], dates),
         }
     )
     values = out.reshape(d, *outer, len(places), n_steps, n_paths)

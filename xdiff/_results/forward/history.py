@@ -15,6 +15,7 @@ from xdiff._paths import Paths
 from xdiff._paths.axis import as_index
 from xdiff._paths.drivers import named_driver, read_driver
 from xdiff._paths.future import Cadence, cadence_of
+from xdiff._paths.stamps import dated_for
 from xdiff._paths.tables import from_pandas
 from xdiff._results.forward import course
 from xdiff._results.forward.innovations import Innovations
@@ -69,10 +70,13 @@ def time_labels(paths: Paths) -> pd.Index:
     return as_index(coord)[paths.ordering.take(np.arange(coord.size))]
 
 
-def init_places(labels: pd.Index, init: Any) -> Array:
+def init_places(labels: pd.Index, init: Any, paths: Paths) -> Array:
     """The positions among the labels that ``init`` names."""
     if init is None:
         return np.array([len(labels) - 1])
+    if attrs := paths.timing.scale.axis.attrs:
+        wanted = [init.start, init.stop] if isinstance(init, slice) else [init]
+        labels = as_index(dated_for(xr.Variable("time", labels, attrs), "time", wanted))
     positions = xr.DataArray(np.arange(len(labels)), {"time": labels.rename("time")}, ["time"])
     if isinstance(init, xr.DataArray) or (not isinstance(init, slice) and np.ndim(init)):
         init = as_index(init)

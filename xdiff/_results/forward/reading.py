@@ -25,13 +25,13 @@ from xdiff._moments.blocks import (
 from xdiff._moments.clock import set_clocks
 from xdiff._moments.inputs import Inputs
 from xdiff._paths import Paths, read_paths
-from xdiff._paths.conventions import bounds_of
+from xdiff._paths.conventions import selection
 from xdiff._paths.covariates import clocks_of
 from xdiff._paths.dims import assign_roles
 from xdiff._paths.drivers import named_driver, read_driver
 from xdiff._paths.labels import is_plain, plain_values
-from xdiff._paths.ragged import layout_variables
 from xdiff._paths.state import read_state
+from xdiff._paths.tables import from_pandas
 from xdiff._paths.timing import Timing
 from xdiff._paths.units import NAMELESS, level_units
 from xdiff._results.forward.sampling import SIMULATED
@@ -167,12 +167,8 @@ def selected(model: Model, data: Any, by: Any = None) -> tuple[Any, Hashable | N
         held = {str(name): name for name in data}
         if all(name in held for name in names):
             kept = {*names, *map(str, aside), about.reading["time_dim"]}
-            others = [name for text, name in held.items() if text not in kept]
-            if isinstance(data, pd.DataFrame):
-                numeric = [name for name in others if data[name].dtype.kind in "iuf"]
-                return data.drop(columns=numeric), None, aside
-            layout = {*bounds_of(data), *layout_variables(data)}
-            return data.drop_vars([name for name in others if name not in layout]), None, aside
+            dataset = data if isinstance(data, xr.Dataset) else from_pandas(data)
+            return selection(dataset, [held[text] for text in kept if text in held]), None, aside
     holders = [dim for dim in (about.variable_dim, "variable") if dim in getattr(data, "dims", ())]
     holders = [dim for dim in holders if dim not in model.dims]
     return data, holders[0] if holders and (model.several or about.variable_dim) else None, aside

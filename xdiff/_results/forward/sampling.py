@@ -51,7 +51,7 @@ def simulate(
         times = time_coordinate(time_dim, stamps[0], model.about.time_unit)
         times.attrs["comment"] = SIMULATED
     else:
-        times = xr.Variable(time_dim, as_index(stamps[0]))
+        times = xr.Variable(time_dim, as_index(stamps[0]), cadence.axis.attrs)
     numbers = _covariates(model, at, cadence, stamps)
 
     paths, fits = np.full((d, flat.size, n_paths, n_steps + 1), np.nan), succeeded(flat)

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 from xdiff._paths.axis import TimeAxis, as_index
 from xdiff._paths.dims import assign_roles
+from xdiff._paths.stamps import local_dates
 from xdiff._paths.state import read_state
 from xdiff._results.forward.reading import selected
 from xdiff._results.model import Model
@@ -102,7 +103,9 @@ def _panel(model: Model, ax: Axes, ensemble: xr.DataArray, past: xr.DataArray | 
     if starts.dtype.kind == "M":
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
     else:
-        ax.set_xlabel({"O": "year", "m": "day"}.get(ensemble[init].dtype.kind, "time"))
+        kind = local_dates(ensemble[init].variable, init).dtype.kind
+        ax.set_xlabel({"O": "year", "m": "day"}.get(kind, "time"))
+        ax.ticklabel_format(axis="x", useOffset=False)
     ax.margins(x=0.01)
 
 
@@ -127,11 +130,9 @@ def _series(past: xr.DataArray, ensemble: xr.DataArray) -> pd.Series:
 
 def _drawable(labels: xr.DataArray) -> Array:
     """Flat times that matplotlib can place: other calendars in years, and durations in days."""
-    index = as_index(labels)
-    if isinstance(index, pd.PeriodIndex):
-        index = index.to_timestamp()
+    index = as_index(local_dates(labels.variable, labels.name))
     if isinstance(index, pd.DatetimeIndex):
-        return index.tz_localize(None).as_unit("us").to_numpy()
+        return index.as_unit("us").to_numpy()
     if isinstance(index, pd.TimedeltaIndex):
         return (index / pd.Timedelta(days=1)).to_numpy()
     if isinstance(index[0], cftime.datetime):
