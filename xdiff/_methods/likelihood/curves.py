@@ -39,8 +39,8 @@ _LOWEST = 0.01
 #: from there.
 _LOCAL = (0.05, 0.2)
 #: A kernel of a higher rank than this is as rough under any link, so the logarithm takes all of
-#: its chance.
-_GENTLE = 8
+#: its chance. So it does of the local priors, on an axis of no more functions than the second.
+_GENTLE, _BLURRED = 4, 25
 
 
 @dataclass(frozen=True)
@@ -192,8 +192,9 @@ def _average_at(
     shape = System(systems[0].H[:, 0, 1:split, 1:split], systems[0].h[:, 0, 1:split])
     variance, *others = equation.catalogue
     gentle = [p for p in variance.catalogue if p.features.shape[-1] <= _GENTLE]
-    rough = [replace(p, chance=len(links) * p.chance) for p in variance.catalogue[len(gentle) :]]
-    gentle.append(local_priors(axis, shape))
+    rough = variance.catalogue[len(gentle) :]
+    (gentle if split > _BLURRED else rough).append(local_priors(axis, shape))
+    rough = [replace(priors, chance=len(links) * priors.chance) for priors in rough]
     first = equation.curves(fitted.mean[:, 0])[0] / equation.level[:, None]
     limits = np.maximum(_LOWEST * relative, _LOWEST**2 * first), np.exp(LONGEST_STEP) * relative
     fitted = average(systems[0], others, fitted, final=True)
