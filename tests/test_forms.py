@@ -162,3 +162,33 @@ def test_the_command_selects_dates_along_a_bare_dimension_and_splits_at_commas(t
     flags = ["--sel", "Time=1995-01:1999-12", "--path-dim", "a,b", "-o", str(tmp_path / "fit.nc")]
     assert main(["fit", file, *flags]) == 0
     assert xdiff.open_results(tmp_path / "fit.nc").nobs == 4 * 59
+
+
+def test_paths_end_to_end_are_not_sorted_into_one(tmp_path):
+    times = np.r_[MONTHS, MONTHS + pd.Timedelta("1D")]
+    both = xr.DataArray(np.r_[VALUES, OTHERS], {"time": ("obs", times)}, "obs", "v")
+    both.to_netcdf(tmp_path / "buoys.nc")
+    both = xr.load_dataarray(tmp_path / "buoys.nc")
+    with pytest.raises(ValueError, match="times that start again"):
+        read_paths(both)
+    for order in (np.arange(240)[::-1], np.r_[:50, 51, 50, 52:240]):
+        np.testing.assert_array_equal(read_paths(both[order]).values, VALUES)
+
+
+def test_a_column_of_dates_as_numbers_is_no_variable():
+    with pytest.raises(ValueError, match="undecoded dates such as 199001"):
+        xdiff.fit(pd.DataFrame({"Date": NUMBERED["digits"][0], "v": VALUES}))
+
+
+def test_the_advice_on_groups_names_the_times_as_the_data_do():
+    with pytest.raises(ValueError, match=r"such as 'Date\.season'"):
+        xdiff.fit(pd.Series(VALUES, MONTHS.rename("Date")), by="time.year")
+
+
+@pytest.mark.parametrize("form", [*NUMBERED, "periods"])
+def test_slow_change_is_drawn_against_years(form):
+    data = series(*NUMBERED[form]) if form in NUMBERED else pd.Series(VALUES, MONTHS.to_period())
+    xdiff.fit(data, covariates="time").plot()
+    years = plt.gcf().axes[-1].lines[0].get_xdata()
+    np.testing.assert_allclose(years[[0, -1]], [1990, 2010], atol=0.3, rtol=0)
+    plt.close()

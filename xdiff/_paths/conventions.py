@@ -94,7 +94,9 @@ def _reference(variable: xr.Variable, attribute: str) -> str:
 def is_time(name: Hashable, variable: xr.Variable) -> bool:
     """Whether a variable holds times, by its name, its attributes or its values."""
     attrs = variable.attrs
-    if "time" in (str(name).lower(), attrs.get("standard_name")) or attrs.get("axis") == "T":
+    if str(name).lower() in ("time", "date"):
+        return True
+    if attrs.get("standard_name") == "time" or attrs.get("axis") == "T":
         return True
     if variable.dtype.kind in "iuf":  # "days since 1993" is a time, and "mm since 1993" is not.
         unit, since, _ = str(attrs.get("units", "")).lower().partition(" since ")

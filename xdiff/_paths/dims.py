@@ -17,6 +17,9 @@ _CF_ROLES = {"trajectory_id": "path", "realization": "path", "timeseries_id": "c
 _ELEMENT_NAMES = ("obs", "observation", "profile")
 #: What files call the dimension along which the observations of all features lie together.
 _SAMPLE_NAMES = ("obs", "observation", "data", "index", "particle_instance")
+#: A late report goes back by fewer stamps than this. In a shuffled table half of the steps rise,
+#: and in paths put end to end more than this share.
+_STRETCH, _RISING = 10, 0.8
 
 
 @dataclass(frozen=True)
@@ -167,6 +170,27 @@ def _find_stamps(array: xr.DataArray, time: Hashable) -> Hashable | None:
     return time if time in coords else None
 
 
+def _refuse_joined_paths(array: xr.DataArray, time: Hashable, stamps: Hashable | None) -> None:
+    """A variable that was taken out of a ragged file no longer says where one path ends."""
+    if str(time).lower() not in _SAMPLE_NAMES or "source" not in array.encoding:
+        return
+    if stamps is None or _start_again(array.coords.variables[stamps]):
+        raise ValueError(
+            f"{array.name!r} has {'no times' if stamps is None else 'times that start again'} "
+            f"along {time!r}, where a ragged file stores many paths together. Keep the file's "
+            "times, row sizes and identifiers beside it, or unpack the whole file first with "
+            f"xdiff.unpack_ragged. If this is one path, give time_dim={time!r}."
+        )
+
+
+def _start_again(times: xr.Variable) -> bool:
+    """Whether times mostly rise, and somewhere go back over a whole stretch of themselves."""
+    if times.ndim > 1 or times.size <= _STRETCH:
+        return False
+    t = pd.Index(times.values).dropna()
+    return bool(np.any(t[_STRETCH:] < t[:-_STRETCH]) and np.mean(t[1:] > t[:-1]) > _RISING)
+
+
 def assign_roles(
     array: xr.DataArray,
     time_dim: Hashable | None,
@@ -190,13 +214,7 @@ def assign_roles(
     if time_dim is None:
         time = _find_time(array, free)
         stamps = _find_stamps(array, time)
-        if stamps is None and str(time).lower() in _SAMPLE_NAMES and "source" in array.encoding:
-            raise ValueError(
-                f"{array.name!r} has no times along {time!r}, where a ragged file stores many "
-                "paths together. Keep the file's times, row sizes and identifiers beside it, or "
-                "unpack the whole file first with xdiff.unpack_ragged. If this is one path in "
-                f"time order, give time_dim={time!r}."
-            )
+        _refuse_joined_paths(array, time, stamps)
     else:
         time, stamps = _named_time(array, time_dim, free)
     if time in paths and path_dim is not None:

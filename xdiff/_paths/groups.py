@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xdiff._paths.dims import Roles
+from xdiff._paths.dims import Roles, named_like_time
 from xdiff._paths.labels import plain_values
 from xdiff._paths.stamps import local_dates
 from xdiff._types import Array
@@ -103,8 +103,9 @@ def _look_up(array: xr.DataArray, name: str) -> tuple[xr.DataArray, Array | None
     try:
         labels = array[name]
     except (KeyError, AttributeError, TypeError):
+        time = next((key for key in known if named_like_time(key)), "time")
         raise ValueError(
-            f"by={name!r} is neither a coordinate nor a part of a date such as 'time.season'. "
+            f"by={name!r} is neither a coordinate nor a part of a date such as '{time}.season'. "
             f"The coordinates are {known}."
         ) from None
     if part and base in labels.coords and (absent := labels[base].isnull()).any():

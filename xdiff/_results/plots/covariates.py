@@ -76,11 +76,9 @@ def _of_covariate(model: Model, j: int) -> _Abscissa:
         return _Abscissa(turns, turns * covariate.turn, label, covariate.follows)
     axis = covariate_axis(model, j, _POINTS)
     places = axis[covariate.name].to_numpy()
-    if covariate.kind == "time" and places.dtype.kind == "O":  # Dates that matplotlib cannot place.
-        dates = axis.get_index(covariate.name)
-        days = covariate.axis.year
-        years = [date.year + (date.timetuple().tm_yday - 1) / days for date in dates[:1]]
-        return _Abscissa(axis.values, years + (axis.values - axis.values[0]) / days, "year", "")
+    if covariate.kind == "time" and covariate.axis.calendar and places.dtype.kind != "M":
+        years = 1970 + covariate.axis.years(axis.values)  # Dates that matplotlib cannot place.
+        return _Abscissa(axis.values, years, "year", "")
     if places.dtype.kind == "m":
         places, label = places / np.timedelta64(1, "D"), with_units(covariate.name, "day")
     return _Abscissa(axis.values, places, label, "dates" if places.dtype.kind == "M" else "")

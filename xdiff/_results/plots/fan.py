@@ -88,7 +88,7 @@ def _panel(model: Model, ax: Axes, ensemble: xr.DataArray, past: xr.DataArray | 
 
     seen = pd.Series(dtype=float)
     if past is not None:
-        seen, first = _series(past, ensemble), starts[chosen[-1]]
+        seen, first = _series(model, past, ensemble), starts[chosen[-1]]
         since = first - _LOOK_BACK * (times[chosen[-1], -1] - first)
         seen = seen[(seen.index >= since) & (seen.index <= times[chosen[0], -1])]
         ax.plot(seen.index, seen.values, color="0.15", lw=1, label="observed", zorder=3)
@@ -117,10 +117,11 @@ def _fan(ax: Axes, x: Array, values: Array, labelled: bool) -> None:
     ax.plot(x, np.median(values, axis=1), color=COLOURS[0], label="median" if labelled else None)
 
 
-def _series(past: xr.DataArray, ensemble: xr.DataArray) -> pd.Series:
+def _series(model: Model, past: xr.DataArray, ensemble: xr.DataArray) -> pd.Series:
     """The history of the forecast's cell, by drawable times."""
     cell = {d: ensemble[d] for d in past.dims if d in ensemble.coords and not ensemble[d].ndim}
-    past, roles = assign_roles(past.sel(cell), None, None)
+    time = model.about.reading["time_dim"]
+    past, roles = assign_roles(past.sel(cell), time if time in past.dims else None, None)
     if past.size > past.sizes[roles.time]:
         raise ValueError("A fan chart shows one series. Select the forecast's in the history.")
     times = _drawable(past[roles.time if roles.stamps is None else roles.stamps])
