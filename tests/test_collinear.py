@@ -68,3 +68,13 @@ def test_a_smooth_track_with_bad_fixes_and_memory_gives_a_fit(seed):
     found = fit(x, covariates="memory").linearize().sigma2.values
     assert (np.diag(found) < np.diff(x, axis=0).var(0)).all()
     assert (np.linalg.eigvalsh(found) > 0).all()
+
+
+def test_forecasts_keep_collinear_variables_together():
+    shocks = np.random.default_rng(0).standard_normal((400, 4))
+    x = decaying(shocks[:, :1], 0.03) + 0.03 * decaying(shocks[:, 1:], 0.3)
+    history = xr.DataArray(x, dims=("time", "k"))
+    last = fit(x, model="linear").forecast(history, 12, rng=0).sel(lead=12)
+    # With known parameters the spread is 2.9 for each, and 0.055 for a difference.
+    assert 2 < last.isel(variable=0).std() < 5
+    assert last.diff("variable").std("member").max() < 0.2
