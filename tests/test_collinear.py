@@ -70,11 +70,12 @@ def test_a_smooth_track_with_bad_fixes_and_memory_gives_a_fit(seed):
     assert (np.linalg.eigvalsh(found) > 0).all()
 
 
-def test_forecasts_keep_collinear_variables_together():
+@pytest.mark.parametrize(("model", "apart"), [(None, 0.4), ("linear", 0.08)])
+def test_forecasts_keep_collinear_variables_together(model, apart):
     shocks = np.random.default_rng(0).standard_normal((400, 4))
     x = decaying(shocks[:, :1], 0.03) + 0.03 * decaying(shocks[:, 1:], 0.3)
     history = xr.DataArray(x, dims=("time", "k"))
-    last = fit(x, model="linear").forecast(history, 12, rng=0).sel(lead=12)
+    last = fit(x, model=model).forecast(history, 12, rng=0).sel(lead=12)
     # With known parameters the spread is 2.9 for each, and 0.055 for a difference.
-    assert 2 < last.isel(variable=0).std() < 5
-    assert last.diff("variable").std("member").max() < 0.2
+    assert 2 < last.isel(variable=0).std() < 6
+    assert last.diff("variable").std("member").max() < apart

@@ -415,3 +415,11 @@ def test_a_rally_that_calmed_is_ready_for_the_next_storm(seed):
     series = labelled(moves.cumsum(), 1)
     found = xdiff.fit(series[:1200], covariates="memory").loglikeobs(series)
     assert (found - stats.norm(0.3, deviations).logpdf(moves))[1300:].mean() > -0.1
+
+
+@pytest.mark.parametrize("covariates", [None, "time"])
+def test_no_forecast_starts_from_a_sentinel(covariates):
+    series = labelled(ou(500, 0.2))
+    results = xdiff.fit(series, covariates=covariates)
+    with pytest.raises(ValueError, match="-999"):
+        results.forecast(series.where(series.time < series.time[-1], -999.0), 3)

@@ -7,11 +7,15 @@ import numpy as np
 from xdiff._methods.likelihood.equation import Equation
 from xdiff._methods.likelihood.mixture import Mixture
 from xdiff._moments.frame import Frame
+from xdiff._results.covariance import square_root
 from xdiff._results.model import Model
 from xdiff._types import Array
 
 #: How far inside the record time is held, in usual steps.
 _INSIDE = 0.01
+#: Two variables pool their covariances with their correlation to this power as the weight, which
+#: is slight below 0.85 and nearly whole above 0.995.
+_ALIKE = 20
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,22 @@ class Fitted:
         end = np.where(np.equal(frame.inputs.kinds, "time"), 1 - _INSIDE * frame.pace, np.inf)
         u = u.clip(-end[:, None], end[:, None])
         return Mixture.of(self.equation, frame, self.sample, u, given)
+
+    def errors(self, block: str, correlation: Array, normals: Array) -> Array:
+        """Errors (fit, variable, column, draw) of the drift's or the variance's θ, from normals.
+
+        As in a multivariate regression, the drifts of two variables err together as their noises
+        do, by the ``correlation`` (fit, variable, variable), and their variances by its square.
+        Nearly collinear variables also share one covariance, or the draws would tear them apart.
+        """
+        equation, drift = self.equation, block == "drift"
+        size = np.sqrt(equation.level) / equation.unit if drift else np.ones(equation.level.shape)
+        size, shares = size[..., None, None], correlation**_ALIKE
+        shares /= shares.sum(-1, keepdims=True)
+        covariance = self.covariance[equation.structure.blocks.index(block)] / size**2
+        pooled = np.einsum("fij,fjab->fiab", shares, covariance)
+        root = square_root(correlation if drift else correlation**2)[0]
+        return size * square_root(pooled)[0] @ np.einsum("fij,fjak->fiak", root, normals)
 
     def coefficients(self, v: Array, theta: list[Array] | None = None) -> tuple[Array, Array]:
         """b and σσᵀ in the user's units, at standard inputs (fit, point, input)."""

@@ -15,7 +15,6 @@ import xarray as xr
 from xdiff._arrays import diagonal
 from xdiff._methods.likelihood.mixture import Mixture
 from xdiff._results import surfaces
-from xdiff._results.covariance import square_root
 from xdiff._results.curves import Curve
 from xdiff._results.dynamics import DRAWS, in_batches, normals
 from xdiff._results.estimates import DESCRIBED, Z95, curve_of
@@ -178,16 +177,13 @@ def jacobian(fitted: Fitted, slopes: Array) -> tuple[Array, Array]:
 
 
 def drift_errors(records: Array, fitted: Fitted) -> Array:
-    """Zeros, then seeded errors of the drift's θ, as (fit, 1 + DRAWS, variable, column).
-
-    As in a multivariate regression, those of two components are correlated as their noise is.
-    """
+    """Zeros, then seeded errors of the drift's θ, as (fit, 1 + DRAWS, variable, column)."""
     d, columns = fitted.theta[0].shape[1:]
     # Each variable has the draws of its rank, so that their order does not change the bands.
     rank = np.argsort(np.argsort(diagonal(fitted.covariance[0]).sum(-1), axis=1), axis=1)
-    z = records["frame_directions"] @ normals(d * columns).reshape(d, -1)[rank]
-    z /= np.linalg.norm(records["frame_directions"], axis=-1, keepdims=True)
-    errors = square_root(fitted.covariance[0])[0] @ z.reshape(len(z), d, columns, -1)
+    z, root = normals(d * columns).reshape(d, columns, -1)[rank], records["frame_directions"]
+    root = root / np.linalg.norm(root, axis=-1, keepdims=True)
+    errors = fitted.errors("drift", root @ root.mT, z)
     return np.moveaxis(errors, -1, 1)
 
 

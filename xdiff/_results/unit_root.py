@@ -22,6 +22,8 @@ _MANY_WALKS = 5 / 18**0.5
 _LONG_RECORD = 3 / 2**0.5
 #: The standard deviation of t for many walks is 1 + this / N, by simulation.
 _MANY_WALKS_SPREAD = 0.42
+#: A growth of so many e-folds in a step is as explosive as any, and more would overflow.
+_EXPLOSIVE = 50.0
 #: Dickey and Fuller's t is a little skewed. So many deviations from its mean, its normal score is
 #: greater by so much (from 400,000 simulated walks).
 _DEVIATIONS = (-3, -2, -1, 0, 1, 2, 3)
@@ -56,7 +58,7 @@ def walk_pvalue(t: Array, n_paths: ArrayLike = 1) -> Array:
 
 def _regression(rate: ArrayLike, stderr: ArrayLike, step: ArrayLike) -> tuple[Array, Array]:
     """The slope (1 − exp(−κΔ)) / Δ of −ΔX / Δ on X, whose t has the law, and its error."""
-    decay = np.multiply(rate, step)
+    decay = np.maximum(np.multiply(rate, step), -_EXPLOSIVE)
     error = np.maximum(stderr * np.exp(-decay), 1e-12 * np.abs(rate) + 1e-300)
     return rate * special.exprel(-decay), error
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xdiff._moments.sentinels import Extremes
 from xdiff._paths.axis import as_index
 from xdiff._paths.future import Cadence
 from xdiff._paths.stamps import local_dates
@@ -27,7 +28,7 @@ from xdiff._results.forward.history import (
 )
 from xdiff._results.forward.labels import by_variable
 from xdiff._results.forward.reading import CLOCK, Reading, check_units, group_codes, read
-from xdiff._results.model import Model, in_threads, untaken
+from xdiff._results.model import Model, in_threads, succeeded, untaken
 from xdiff._simulate import check_counts
 from xdiff._types import Array, Seed
 
@@ -62,11 +63,7 @@ def forecast(
     fits = _fits(model, reading, at, stamps, places)
     clocks = np.asarray(reading.clocks)
     origins = origins_of(model, reading, clocks, places)
-    if np.isnan(origins.state).all():
-        raise ValueError(
-            f"The history has no value with a fit at {labels[places[-1]]}, so nothing can start "
-            "there. Choose a time that has one with init=."
-        )
+    _check_origins(model, origins, labels[places[-1]])
 
     out = np.empty((d, *fits.shape, n_paths))
     seed, steps = int(np.random.default_rng(rng).integers(2**63)), clocks[..., CLOCK.index("dt")]
@@ -93,6 +90,23 @@ def forecast(
     values = out.reshape(d, *outer, len(places), n_steps, n_paths)
     dataset = paths.state.dataset is not None and paths.state.holder is None
     return by_variable(model, values, (*template.dims, *dims), coords, dataset)
+
+
+def _check_origins(model: Model, origins: Origins, last: Any) -> None:
+    if np.isnan(origins.state).all():
+        raise ValueError(
+            f"The history has no value with a fit at {last}, so nothing can start there. Choose a "
+            "time that has one with init=."
+        )
+    good, values = model.flat[succeeded(model.flat)], origins.value.reshape(-1, len(model.names))
+    seen = good["state_range"] if model.structure else good["data_range"][:, None]
+    usual = np.c_[seen[..., 0].min(0), seen[..., 1].max(0)]
+    ends = np.c_[np.fmin.reduce(values), np.fmax.reduce(values)]
+    if not np.isnan(code := Extremes(ends[:, None]).sentinels(usual[:, None])[0]):
+        raise ValueError(
+            f"A forecast would start from {code:g}, which lies far from the fitted data and looks "
+            "like an undeclared missing-value sentinel. Replace it with NaN."
+        )
 
 
 def _check_size(values: int) -> None:

@@ -70,23 +70,17 @@ class GeneralProcess(Process):
         fitted, frame, equation = self.fitted, self.frame, self.fitted.equation
         blocks, kinds = [], frame.inputs.kinds
         correlation = self.character.correlation + 1e-9 * np.eye(self.variables)
-        rotation = square_root(correlation)[0]
-        for name, mean, covariance in zip(
-            equation.structure.blocks, fitted.theta, fitted.covariance, strict=True
-        ):
+        for name, mean in zip(equation.structure.blocks, fitted.theta, strict=True):
             theta = np.repeat(mean[0, ..., None], lanes, -1)
             # Correlations that were drawn one by one would not fit together.
             if rng is not None and name != "correlation":
-                half = rng.standard_normal((*mean.shape[1:], -(-lanes // 2)))
-                # The variables' drifts err together, as their noises do. Drawn apart, they would
-                # drive nearly collinear variables away from each other.
-                if name == "drift":
-                    half = np.tensordot(rotation, half, 1)
-                errors = square_root(covariance[0])[0] @ half
+                half = rng.standard_normal((*mean.shape, -(-lanes // 2)))
+                errors = fitted.errors(name, correlation[None], half)[0]
                 theta[..., ::2] += errors
                 theta[..., 1::2] -= errors[..., : lanes // 2]
             factors = frozen(equation.structure.columns[name], np.uint32)
             blocks.append(Block(factors, frozen(theta)))
+        rotation = square_root(correlation)[0]
         if len(blocks[-1].factors) > 1:
             rotation = np.linalg.solve(np.linalg.cholesky(correlation), rotation)
         first, lasting = map(frozen, equation.spans)
