@@ -114,6 +114,7 @@ def _chances(process: Process, level: float) -> Array:
     rng, running = np.random.default_rng(0), below(process.record)[0]
     median = np.interp(running[-1] / 2, running, process.record["bin_edges"][0])
     side, frame = (1.0 if level >= median else -1.0), process.frame
+    lowest = (side * process.record["bin_edges"]).min()
     stepper = Stepper(process, process.step, True, _DRAWS, rng)
 
     steps = int(np.clip(_ROUND / max(process.character.decay[0], 1e-9), 1, _LONGEST_ROUND))
@@ -137,7 +138,8 @@ def _chances(process: Process, level: float) -> Array:
         crossings = (beyond[:, 1:] & ~beyond[:, :-1]).sum(1).reshape(weights.shape)
         crossed += (k >= _SETTLING) * (weights * crossings).sum(1)
         walkers.latest[:, 0] = values[:, -1]
-        height = side * values[:, -1].reshape(weights.shape)
+        # A short record allows parameters under which paths run away, even to NaN.
+        height = np.fmin(np.fmax(side * values[:, -1], lowest), side * level).reshape(weights.shape)
         parents, weights = _resampled(height, weights, side * level, rng)
         picked = (parents + _PATHS * np.arange(2)[:, None, None]).reshape(count, _DRAWS)
         moved = (each[picked, 0, np.arange(_DRAWS)][:, None] for each in walkers.arrays)
