@@ -19,6 +19,7 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from samples import assert_same, labelled, ou
+from threadpoolctl import threadpool_info
 
 import xdiff
 from _xdiff_command import main
@@ -38,8 +39,11 @@ def test_the_thread_count_changes_only_rounding(threads, monkeypatch):
 
 
 def test_many_threads_may_fit_at_once():
+    LARGE.diffusion.fit_sigma2()  # It may load a library.
+    threads = threadpool_info()
     with ThreadPoolExecutor(8) as pool:
         found = list(pool.map(lambda _: LARGE.diffusion.fit_sigma2(), range(16)))
+    assert threadpool_info() == threads
     for each in found:
         assert_same(each, LARGE.diffusion.fit_sigma2(), 1e-12)
 

@@ -4,7 +4,10 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from functools import cached_property
 from typing import Any
+
+from threadpoolctl import ThreadpoolController
 
 from xdiff._progress import progress, progress_bar
 
@@ -67,12 +70,41 @@ def map_threads(work: Callable[[Any], None], items: Sequence[Any]) -> None:
         work(item)
 
 
+class _SerialAlgebra:
+    """Holds BLAS to one thread while any caller is inside. Its own would fight those of the pool.
+
+    The setting is the process', so the first to enter makes it and the last to leave undoes it.
+    """
+
+    def __init__(self) -> None:
+        self.lock, self.callers = threading.Lock(), 0
+
+    @cached_property
+    def libraries(self) -> ThreadpoolController:
+        return ThreadpoolController().select(user_api="blas")
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.callers:
+                self.limits = self.libraries.limit(limits=1)
+            self.callers += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self.lock:
+            self.callers -= 1
+            if not self.callers:
+                self.limits.restore_original_limits()
+
+
+serial_algebra = _SerialAlgebra()
+
+
 def wait(tasks: list[Task]) -> None:
     """Wait for each task and let go of it. After an error or Ctrl-C, the others are stopped."""
     count = len(tasks)
     tasks.reverse()
     try:
-        with progress_bar():
+        with progress_bar(), serial_algebra:
             while tasks:
                 tasks[-1].result()
                 tasks.pop()

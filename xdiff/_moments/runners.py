@@ -11,7 +11,7 @@ import numpy as np
 
 from xdiff._moments.blocks import Box, split
 from xdiff._progress import PATIENCE, progress
-from xdiff._threads import Task, result_of, submit, wait
+from xdiff._threads import Task, result_of, serial_algebra, submit, wait
 
 #: Less work than this many values is not worth a thread.
 _SMALLEST_TASK = 1 << 18
@@ -125,7 +125,8 @@ class Graph:
         return Delayed(name, self._graph(name, {name: Alias(name, handle.key)}))
 
     def compute(self, handles: Sequence[Any]) -> list[Any]:
-        results = _compute(self._delayed(self.call(_listed, *handles)))
+        with serial_algebra:
+            results = _compute(self._delayed(self.call(_listed, *handles)))
         self._tasks, self._name = {}, f"xdiff-{uuid.uuid4().hex}"
         return list(results)
 
