@@ -226,4 +226,4 @@ def test_importing_loads_nothing_heavy():
     loaded = subprocess.check_output(
         [sys.executable, "-c", code], cwd=Path(__file__).parent, text=True
     )
-    assert not {"numba", "statsmodels", "matplotlib", "dask"} & set(loaded.split())
+    assert not {"numba", "statsmodels", "matplotlib", "dask", "scipy.special"} & set(loaded.split())

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 from xdiff._arrays import ratio
 from xdiff._methods.records import TESTS
@@ -96,17 +96,17 @@ def diagnose(
     stuck = screens["stuck"]
     tests = {
         "autocorrelation": _autocorrelation(moments, explained),
-        "smoothness": Test(lag1, special.ndtr((0.25 - lag1) / error), lag1 > 0.33),
+        "smoothness": Test(lag1, scipy.special.ndtr((0.25 - lag1) / error), lag1 > 0.33),
         "volatility_clustering": _clustering(moments, of_pilot, changes),
         "normality": _normality(moments, screens, inputs),
-        "ties": Test(stuck, special.pdtr(0, stuck * n), survey.resting),
+        "ties": Test(stuck, scipy.special.pdtr(0, stuck * n), survey.resting),
         "seasonality": changes[0].either()._replace(pvalue=screens["any_cycle_pvalue"]),
         "trend": changes[1].either(),
         "moments": Test(n * np.nan, n * np.nan, n < 0),
         # This one has the opposite null: its p-value is small when there is memory.
         "memory": Test(
             memory,
-            special.ndtr(-memory * np.sqrt(n)),
+            scipy.special.ndtr(-memory * np.sqrt(n)),
             memory < np.maximum(weakest_memory(n), 0.2),
         ),
     }
@@ -156,7 +156,7 @@ def _autocorrelation(moments: ResidualMoments, explained: Array | float) -> Test
     error = np.maximum(moments.pairs, 1) ** -0.5
     later = (left * (pairs > 0))[..., 1:].sum(-1)
     matters = (np.abs(left[..., 0]) > 0.05 + 2.5 * error) | (np.abs(later) > 0.2 + 6 * error)
-    pvalue = special.chdtrc(df, (pairs * left**2).sum(-1))
+    pvalue = scipy.special.chdtrc(df, (pairs * left**2).sum(-1))
     return Test(moments.autocorrelation[..., 1], pvalue, matters)
 
 
@@ -175,7 +175,7 @@ def _clustering(moments: ResidualMoments, of_pilot: Array | float, changes: list
     of_clocks = sum((change.curves() > 0) * change.of_noise.statistic for change in changes)
     fatness = np.maximum((moments.kurtosis() / (1 + excess.clip(0)) - 1) / 2, 1)
     matters = excess - error - _MIMICKED * of_clocks > _UNSTEADY * fatness
-    return Test(excess, special.ndtr(-score), matters)
+    return Test(excess, scipy.special.ndtr(-score), matters)
 
 
 def _normality(moments: ResidualMoments, screens: Array, inputs: Inputs) -> Test:
@@ -191,7 +191,7 @@ def _normality(moments: ResidualMoments, screens: Array, inputs: Inputs) -> Test
     bend = np.moveaxis(screens["bend"], -1, 0) * (not inputs.remembers)
     chi2 = (skew - bend[0]) ** 2 / (6 / n + (bend[0] / 3) ** 2)
     chi2 += (excess + trimmed - bend[1]) ** 2 / (24 / n + (bend[1] / 3) ** 2)
-    return Test(excess, special.chdtrc(2, chi2), misshapen)
+    return Test(excess, scipy.special.chdtrc(2, chi2), misshapen)
 
 
 def _cycle(screens: Array) -> Change:
@@ -210,8 +210,8 @@ def _trend(screens: Array, memory: Array, inputs: Inputs) -> Change:
     )
     # Near a unit root, the t statistic of a trend is almost twice as wide as a normal one.
     width = 1 + 0.8 / (1 + screens["n"] * np.clip(1 - memory, 0, 1) / 20)
-    of_mean = 2 * special.ndtr(-np.abs(screens["trend_t"]) / width)
-    of_noise = 2 * special.ndtr(-np.abs(screens["trend_noise_t"]))
+    of_mean = 2 * scipy.special.ndtr(-np.abs(screens["trend_t"]) / width)
+    of_noise = 2 * scipy.special.ndtr(-np.abs(screens["trend_noise_t"]))
     return Change(
         Test(share, of_mean, steady & (share > _TREND) & (screens["n"] >= 50)),
         Test(noise, of_noise, steady & (noise > _UNSTEADY)),
@@ -231,7 +231,12 @@ def _moments(records: Array, screens: Array, n: Array, shortfall: Array, pvalue:
     forgotten = 1 - screens["persistence"].clip(0, 0.9995)[..., None] ** [3, 4]
     errors[..., 1:] -= screens["gain"] / forgotten
     deviations[..., 1:] = np.hypot(deviations[..., 1:], screens["gain_error"] / forgotten)
-    each = 2 * special.ndtr(-ratio(np.abs(errors), deviations)) * errors[0].size / _OF_SIMULATIONS
+    each = (
+        2
+        * scipy.special.ndtr(-ratio(np.abs(errors), deviations))
+        * errors[0].size
+        / _OF_SIMULATIONS
+    )
     # A first-order error is trusted only as far as it lies beyond its own doubt.
     off = (each < _SURE) & (np.abs(errors) - 2 * deviations > SIMULATION_LIMITS)
     worst = np.arange(len(n)), (off.any(-1) - each.min(-1).clip(0, 1)).argmax(1)

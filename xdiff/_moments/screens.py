@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 from xdiff._arrays import ramp, ratio, sum_by
 from xdiff._types import Array
@@ -130,7 +130,7 @@ def _dot(a: Array, b: Array) -> Array:
 
 def _quantiles(ordered: Array, n: Array) -> Array:
     """At SCORES; NaN beyond what the sample can tell."""
-    place = special.ndtr(SCORES) * (n[:, None] + 0.25) - 0.625  # Blom's plotting positions.
+    place = scipy.special.ndtr(SCORES) * (n[:, None] + 0.25) - 0.625  # Blom's plotting positions.
     known = (place >= 0) & (place <= n[:, None] - 1)
     left = np.where(known, place, 0).astype(int)
     pair = [np.take_along_axis(ordered, np.minimum(left + k, n[:, None] - 1), 1) for k in (0, 1)]
@@ -221,12 +221,12 @@ def _cycle(
     # the number of independent anomalies.
     absorbed = (not driven) * n * (1 - screens["persistence"]) / 6 * share / (1.001 - share) ** 2
     chi2 = np.maximum(n * explained(z), absorbed * (share > 0.5) * (turns >= 2.9))
-    screens["cycle_pvalue"] = special.chdtrc(df, chi2)
+    screens["cycle_pvalue"] = scipy.special.chdtrc(df, chi2)
     chi2 = n * explained(squares)
     screens["cycle_noise"] = np.maximum(chi2 - df, 0) * ratio(_dot(squares, squares), n * n)
     # Clusters as long as a phase raise chi-squared too. A cycle must beat what is left of them.
     clusters = np.maximum(screens["inflation"] - chi2 / df / np.maximum(turns, 1), 1)
-    screens["cycle_noise_pvalue"] = special.chdtrc(df, chi2 / clusters)
+    screens["cycle_noise_pvalue"] = scipy.special.chdtrc(df, chi2 / clusters)
     return screens
 
 

@@ -10,7 +10,7 @@ whichever slots are shut, and also if they moved during the record.
 """
 
 import numpy as np
-from scipy.special import bdtr
+import scipy
 
 from xdiff._types import Array
 
@@ -54,7 +54,9 @@ def _shuts_weekly(held: Array, weeks: Array, is_open: Array) -> Array:
     shut_days = ((weeks - held) * is_shut).sum(1) * 7 / slots
     mean = held.sum(1) / weeks.sum(1)
     unexplained = np.nansum(held * (1 - held / weeks), 1) / (held.sum(1) * (1 - mean))
-    chance = slots * np.where(is_shut, bdtr(held, weeks, mean[:, None]), 1.0).min(axis=1)
+    chance = slots * np.where(is_shut, scipy.special.bdtr(held, weeks, mean[:, None]), 1.0).min(
+        axis=1
+    )
     return (shut_days >= 0.9 * _FEWEST_SHUT_DAYS) & (
         (unexplained < 1 - _EXPLAINED) | (chance < _CHANCE)
     )

@@ -7,7 +7,6 @@ posterior does not know it. `unit_root` does.
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from xdiff._arrays import ratio
 from xdiff._results.estimates import Z95
@@ -17,7 +16,7 @@ from xdiff._types import Array
 #: The bins that make up an end of the data: about an eighth of them.
 _END_BINS = 4
 #: The drift at an end must point back by this many standard errors (95%, one-sided).
-_POINTS_BACK = -special.ndtri(0.05)
+_POINTS_BACK = 1.645
 #: An end is a second chance to pass for confined, so its own p-value is multiplied by this.
 _SECOND_CHANCE = 5
 

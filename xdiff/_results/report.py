@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy
 import xarray as xr
-from scipy import special
 
 from xdiff._results import estimates
 from xdiff._results.estimates import DESCRIBED, QUANTILES, Z95, own_range, states_of, within
@@ -134,7 +134,7 @@ def _counts(model: Model, axes: dict[int, xr.DataArray]) -> xr.Variable:
         x = axes[j].values
         cuts = np.r_[-np.inf, (x[1:] + x[:-1]) / 2, np.inf]
         operands += [
-            np.diff(special.ndtr((cuts - states[..., [j]]) / width[..., [j]])),
+            np.diff(scipy.special.ndtr((cuts - states[..., [j]]) / width[..., [j]])),
             [0, 1, 2 + j],
         ]
     shares = np.einsum(*operands, [0, *range(2, 2 + d)], optimize=True) / states.shape[1]

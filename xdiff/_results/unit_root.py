@@ -9,8 +9,8 @@ The estimate must be that of maximum likelihood, or have a flat prior. All argum
 """
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import special
 
 from xdiff._types import Array
 
@@ -53,14 +53,14 @@ def walk_pvalue(t: Array, n_paths: ArrayLike = 1) -> Array:
     """
     mean, spread = t_law(0.0, n_paths)
     z = (t - mean) / spread
-    return special.ndtr(-z - np.interp(z, _DEVIATIONS, _SURPLUS) / np.maximum(n_paths, 1))
+    return scipy.special.ndtr(-z - np.interp(z, _DEVIATIONS, _SURPLUS) / np.maximum(n_paths, 1))
 
 
 def _regression(rate: ArrayLike, stderr: ArrayLike, step: ArrayLike) -> tuple[Array, Array]:
     """The slope (1 − exp(−κΔ)) / Δ of −ΔX / Δ on X, whose t has the law, and its error."""
     decay = np.maximum(np.multiply(rate, step), -_EXPLOSIVE)
     error = np.maximum(stderr * np.exp(-decay), 1e-12 * np.abs(rate) + 1e-300)
-    return rate * special.exprel(-decay), error
+    return rate * scipy.special.exprel(-decay), error
 
 
 def no_pull_pvalue(
@@ -69,7 +69,7 @@ def no_pull_pvalue(
     """The p-value of κ = 0 against κ > 0. ``step`` is the time between values."""
     slope, error = _regression(rate, stderr, step)
     mean, spread = t_law(0.0, n_paths)
-    return special.ndtr((mean - slope / error) / spread)
+    return scipy.special.ndtr((mean - slope / error) / spread)
 
 
 def rate_interval(
@@ -102,9 +102,9 @@ def rate_interval(
             low, high = np.where(raised, middle, low), np.where(raised, high, middle)
         found = (low + high) / 2
         with np.errstate(divide="ignore"):  # Back from the slope to κ.
-            return found / special.exprel(np.log1p(-np.minimum(found * step, 1)))
+            return found / scipy.special.exprel(np.log1p(-np.minimum(found * step, 1)))
 
-    z = -special.ndtri(alpha / 2)
+    z = -scipy.special.ndtri(alpha / 2)
     # A record with c has (error × length)² N ≈ 2c. Far more than a walk's is measurement noise,
     # whose error has no such bias, so a slightly explosive estimate does not exclude a pull.
     noisy = (np.minimum(error * length, 1e6) ** 2 * n_paths - _WIDEST_WALK) / 2
