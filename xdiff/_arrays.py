@@ -99,6 +99,12 @@ def interpolate(x: Array, nodes: Array, values: Array) -> Array:
     return np.array(list(map(np.interp, x, nodes, values)), float).reshape(*shape, x.shape[-1])
 
 
+def to_correlation(covariance: Array) -> Array:
+    """Matrices (..., variable, variable) over their deviations. A constant's row is zero."""
+    deviations = np.sqrt(diagonal(covariance) + 1e-300)[..., None]
+    return covariance / deviations / deviations.mT
+
+
 def diagonal(matrices: Array) -> Array:
     """A view of the diagonals of the last two axes, which may be written to."""
     return np.einsum("...ii->...i", matrices)

@@ -231,12 +231,8 @@ def _moments(records: Array, screens: Array, n: Array, shortfall: Array, pvalue:
     forgotten = 1 - screens["persistence"].clip(0, 0.9995)[..., None] ** [3, 4]
     errors[..., 1:] -= screens["gain"] / forgotten
     deviations[..., 1:] = np.hypot(deviations[..., 1:], screens["gain_error"] / forgotten)
-    each = (
-        2
-        * scipy.special.ndtr(-ratio(np.abs(errors), deviations))
-        * errors[0].size
-        / _OF_SIMULATIONS
-    )
+    alone = 2 * scipy.special.ndtr(-ratio(np.abs(errors), deviations))
+    each = alone * errors[0].size / _OF_SIMULATIONS
     # A first-order error is trusted only as far as it lies beyond its own doubt.
     off = (each < _SURE) & (np.abs(errors) - 2 * deviations > SIMULATION_LIMITS)
     worst = np.arange(len(n)), (off.any(-1) - each.min(-1).clip(0, 1)).argmax(1)

@@ -25,7 +25,7 @@ _GRAIN, _GRAINS = 32, 30
 _STRIP = _GRAIN * (_GRAINS + 2)
 #: With a greater share of large or absent increments than this, little would be calm.
 _MOST_ROUGH = 2e-3
-_ROOM = (0.0,) * (Lanes(1, 1).size - 4)
+_ROOM = Lanes(1, 1).room
 
 
 def is_mostly_calm(survey: Survey, context: Context, length: int) -> bool:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from xdiff._arrays import diagonal, ratio
+from xdiff._arrays import diagonal, ratio, to_correlation
 from xdiff._jit import frozen, helper, loop
 from xdiff._moments import layout as L
 from xdiff._moments.inputs import Inputs
@@ -128,7 +128,7 @@ def _uncorrelated(states: Array) -> Array:
     centred = known * (states - ratio(states.sum(1), known.sum(1))[:, None])
     covariance = centred.mT @ centred
     size = np.sqrt(diagonal(covariance) + 1e-300)[:, None]
-    values, vectors = np.linalg.eigh(np.nan_to_num(covariance / size / size.mT))
+    values, vectors = np.linalg.eigh(np.nan_to_num(to_correlation(covariance)))
     axes = (vectors / np.sqrt(values.clip(1e-12))[:, None]) @ vectors.mT
     axes *= size.max(-1, keepdims=True) / size
     collinear = (values[:, 0] < _COLLINEAR) & (diagonal(covariance) > 0).all(1)

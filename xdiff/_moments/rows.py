@@ -57,6 +57,11 @@ class Lanes:
     def size(self) -> int:
         return 4 + self.inputs + self.variables * (self.variables + 5) // 2
 
+    @property
+    def room(self) -> tuple[float, ...]:
+        """A zero for each lane after the fourth, from which the compiler knows their number."""
+        return (0.0,) * (self.size - 4)
+
     def rows(self, sums: Array, step_class: Array, tier: Array) -> Rows:
         """From sums (fit, row, lane). The mean lacks the pilot's part."""
         count, time, square, next_time = np.moveaxis(sums[..., :4], -1, 0)

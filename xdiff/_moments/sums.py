@@ -104,7 +104,7 @@ class Sums:
             bins = (found.bins + cells * kind).astype(np.uint32) if pilot.uneven else found.bins
             bins[large] = bins[large] + tiers * cells * pilot.by_class.shape[1]
             v, moves, r = tuple(found.v), tuple(found.moves), tuple(found.r)
-            per_fit, lanes = self.bins.shape[1], (0.0,) * (self.bins.shape[2] - 4)
+            per_fit, lanes = self.bins.shape[1], Lanes(len(inputs), inputs.variables).room
             add_to_bins(v, moves, r, step, runs, bins, per_fit, lanes, self.bins.reshape(-1))
         elif inputs.crossed:
             cross_moments.add(increments, found, kind, self.bins)

@@ -35,7 +35,7 @@ def add_to_bins(
 ) -> None:
     """Add to the flattened sums (fit, bin, lane), whose lanes are laid out as `Lanes`.
 
-    ``room`` has a zero for each lane after the fourth, so that the compiler knows their number.
+    ``room`` is `Lanes.room`.
     """
     p, d = len(v), len(r)
     for run in range(runs.shape[0]):

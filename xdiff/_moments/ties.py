@@ -6,7 +6,7 @@ differences between them. So what is worked out variable by variable must treat 
 
 import numpy as np
 
-from xdiff._arrays import diagonal
+from xdiff._arrays import diagonal, to_correlation
 from xdiff._types import Array
 
 #: A variable is tied if the others' moves explain over this share of the variance of its own. The
@@ -16,8 +16,7 @@ _TIED = 0.8
 
 def tied(covariance: Array, share: float = _TIED) -> Array:
     """Which variables are nearly collinear with others, from the covariance of their moves."""
-    deviations = np.sqrt(diagonal(covariance) + 1e-300)[..., None]
-    correlation = np.nan_to_num(covariance / deviations / deviations.mT)
+    correlation = np.nan_to_num(to_correlation(covariance))
     precision = np.linalg.inv(correlation + 1e-9 * np.eye(covariance.shape[-1]))
     return diagonal(precision) > 1 / (1 - share)
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from xdiff._arrays import diagonal, ramp
+from xdiff._arrays import ramp, to_correlation
 from xdiff._methods.likelihood.averaging import Posterior
 from xdiff._methods.likelihood.axes import axis_of, periodic_axis
 from xdiff._methods.likelihood.batch import Batch
@@ -86,9 +86,7 @@ def _wandering(batch: Batch, equation: Equation) -> Array:
 def correlations_of(rows: Rows) -> Array:
     """The correlations (fit, variable, variable) of the pilot's residuals."""
     squares = rows.scatter + rows.residual[..., None] * rows.residual[..., None, :]
-    covariance = np.einsum("fr,frij->fij", rows.share(), squares)
-    deviation = np.sqrt(diagonal(covariance) + 1e-300)[..., None]
-    return covariance / deviation / deviation.mT
+    return to_correlation(np.einsum("fr,frij->fij", rows.share(), squares))
 
 
 def problem_of(
@@ -105,10 +103,8 @@ def problem_of(
         drift = (x - (share * x).sum(1, keepdims=True)) @ A.mT
 
     blocks = equation.structure.blocks
-    terms = [
-        catalogue.terms(block, _wandering(batch, equation), batch.distortion.ties, frame.scale)
-        for block in blocks
-    ]
+    wandering, ties = _wandering(batch, equation), batch.distortion.ties
+    terms = [catalogue.terms(block, wandering, ties, frame.scale) for block in blocks]
     problem = GeneralProblem(replace(observed, rows=rows), equation, terms, frame.pace, substeps)
 
     variance = batch.process_variance(batch.pilot.moments(batch.rows)[1] / step)

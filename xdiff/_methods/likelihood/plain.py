@@ -16,7 +16,7 @@ from xdiff._methods.likelihood.working import Working
 from xdiff._types import Array
 
 #: A step keeps at least this share of the variance σ² Δ, whatever the chain's rounding.
-_LEAST_VARIANCE = 1e-3
+LEAST_VARIANCE = 1e-3
 #: The weights allow for a skewness up to this, and for an excess kurtosis of twice these.
 _MOST_SKEW, _HALF_KURTOSES = 1.5, (-0.3, 20)
 
@@ -180,7 +180,7 @@ class PlainProblem:
             changes[:, :classes] / times[..., None, None, None], 2, 0
         )
         following = (values[:, -classes:, 0] - values[:, :classes, 0]) / pause[..., None]
-        process = np.maximum(process, _LEAST_VARIANCE * s[:, None])
+        process = np.maximum(process, LEAST_VARIANCE * s[:, None])
         # Noise and jumps drown the process' own skew.
         own = (1 - weight[..., 0]) / (
             1 + ratio(observed.jumps, 200 * observed.floor).max(1)[:, None]

@@ -4,6 +4,7 @@ import numpy as np
 
 from xdiff._jit import frozen
 from xdiff._methods.likelihood.chain import cumulants
+from xdiff._methods.likelihood.plain import LEAST_VARIANCE
 from xdiff._moments.frame import Frame
 from xdiff._moments.inputs import Inputs
 from xdiff._results.curves import below
@@ -14,8 +15,6 @@ from xdiff._results.model import Model
 from xdiff._results.walls import approach, find_walls
 from xdiff._types import Array
 
-#: A step keeps at least this share of the variance σ² Δ, whatever the chain's rounding.
-_LEAST = 1e-3
 #: Uneven steps have their moments interpolated between so many lengths.
 _LENGTHS = 16
 
@@ -52,7 +51,7 @@ class PlainProcess(Process):
         times = length[:1] if even else np.geomspace(shortest, length.max(), _LENGTHS)
         found = cumulants(x[None], self.s[None], self.b[None], times[None], 1 / times[:1]).values[0]
         mean, variance = found[:, 0] / times[:, None], found[:, 1] / times[:, None]
-        rates = (mean, np.maximum(variance, _LEAST * self.s), np.gradient(mean, x, axis=1))
+        rates = (mean, np.maximum(variance, LEAST_VARIANCE * self.s), np.gradient(mean, x, axis=1))
         if even:
             mean, variance, slope = (np.interp(states, x, rate[0]) * length for rate in rates)
         else:
@@ -70,7 +69,7 @@ class PlainProcess(Process):
     def whole_steps(self, curves: Curves, length: float) -> Curves:
         """The curves with which one of Euler's steps has the mean and the variance of the step."""
         mean, variance = _cumulants(self.x, curves.variance, curves.drift, length)[:2] / length
-        variance = np.maximum(variance, _LEAST * curves.variance)
+        variance = np.maximum(variance, LEAST_VARIANCE * curves.variance)
         if self.rate:
             variance *= 1 + (self.rate * self.jump_sizes(self.x, self.s)[1] / self.s)[:, None]
         return Curves(curves.nodes, frozen(mean), frozen(variance))

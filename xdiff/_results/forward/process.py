@@ -32,7 +32,7 @@ class Moments(NamedTuple):
 
     mean: Array
     covariance: Array
-    #: The derivative of the clusters end by the start, (start, variable, variable).
+    #: The derivative of the expected end by the start, (start, variable, variable).
     propagator: Array
 
 
