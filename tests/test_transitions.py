@@ -99,8 +99,8 @@ def test_the_moment_equations_are_exact_for_a_linear_model(substeps):
     )
 
 
-@pytest.mark.parametrize(("length", "error"), [(0.15, 1e-3), (0.4, 0.01)])
-def test_the_moment_equations_agree_with_the_chain_in_a_double_well(length, error):
+@pytest.mark.parametrize(("length", "error", "share"), [(0.15, 1e-3, 0.02), (0.4, 0.01, 0.05)])
+def test_the_moment_equations_agree_with_the_chain_in_a_double_well(length, error, share):
     nodes = np.linspace(-3, 3, 601)[None]
     exact = cumulants(
         nodes, 0.6 * np.exp(0.3 * nodes), nodes - nodes**3, np.array([[length]]), np.array([20.0])
@@ -112,7 +112,7 @@ def test_the_moment_equations_agree_with_the_chain_in_a_double_well(length, erro
         np.zeros((1, 1)), 4,
     )  # fmt: skip
     np.testing.assert_allclose(step.mean.ravel(), exact.values[0, 0, 0, at], atol=error)
-    np.testing.assert_allclose(step.covariance.ravel(), exact.values[0, 0, 1, at], rtol=0.05)
+    np.testing.assert_allclose(step.covariance.ravel(), exact.values[0, 0, 1, at], rtol=share)
 
 
 def test_a_coarse_step_round_a_limit_cycle_has_the_moments_of_simulated_ones():
