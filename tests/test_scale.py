@@ -48,6 +48,25 @@ def test_many_threads_may_fit_at_once():
         assert_same(each, LARGE.diffusion.fit_sigma2(), 1e-12)
 
 
+def test_blas_has_one_thread_in_every_task_and_is_given_back_to_any_thread():
+    algebra, counts = _threads._algebra(), []
+
+    def count(_=None):
+        counts.append({library["num_threads"] for library in algebra.info()})
+
+    def limit_elsewhere():
+        with algebra.limit(limits=1):
+            count()
+
+    with algebra.limit(limits=2):
+        _threads.map_threads(count, range(500))
+        count()
+    _threads.map_threads(abs, range(2))
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(limit_elsewhere).result()
+    assert counts == [{1}] * 500 + [{2}, {1}]
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_the_input_is_not_copied(dtype, order, monkeypatch):

@@ -2,9 +2,10 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from functools import cached_property
+from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
@@ -14,42 +15,39 @@ from xdiff._progress import progress, progress_bar
 _pool: ThreadPoolExecutor | None = None
 #: In a thread of the pool, ``task`` is the one that it runs.
 _running = threading.local()
+#: Held by the thread that has limited BLAS.
+_limiting = threading.Lock()
 
 
 class Task(Future[Any]):
-    """A future that can be stopped while it runs, at its next `checkpoint`."""
+    """A call for `run_all` to make. Arguments that are earlier tasks stand for their results.
 
-    stop = False
+    It can be stopped while it runs, at its next `checkpoint`.
+    """
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        super().__init__()
+        self.call, self.stop = [function, *arguments], False
+
+    def run(self) -> None:
+        _running.task = self
+        try:
+            checkpoint()
+            self.set_result(self.call[0](*map(result_of, self.call[1:])))
+        except BaseException as error:
+            self.set_exception(error)
+        finally:
+            self.call.clear()  # Its arguments may be large.
+            _running.task = None
 
 
-def _forget_pool() -> None:
-    global _pool
-    _pool = None
+def _forget_threads() -> None:
+    global _pool, _limiting
+    _pool, _limiting = None, threading.Lock()
 
 
 if hasattr(os, "register_at_fork"):  # A child process has none of its parent's threads.
-    os.register_at_fork(after_in_child=_forget_pool)
-
-
-def submit(function: Callable[..., Any], *arguments: Any) -> Task:
-    """Call a function on the pool. Arguments that are earlier tasks stand for their results."""
-    global _pool
-    import numba
-
-    def run() -> None:
-        _running.task = task
-        try:
-            checkpoint()
-            task.set_result(function(*map(result_of, arguments)))
-        except BaseException as error:
-            task.set_exception(error)
-        finally:
-            _running.task = None
-
-    task = Task()
-    _pool = _pool or ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, "xdiff")
-    _pool.submit(run)
-    return task
+    os.register_at_fork(after_in_child=_forget_threads)
 
 
 def result_of(value: Any) -> Any:
@@ -64,47 +62,52 @@ def checkpoint() -> None:
 
 def map_threads(work: Callable[[Any], None], items: Sequence[Any]) -> None:
     """Call ``work`` on each item: on the pool, unless this is already one of its threads."""
-    inline = len(items) < 2 or threading.current_thread().name.startswith("xdiff")
-    wait([] if inline else [submit(work, item) for item in items])
-    for item in items if inline else ():
-        work(item)
+    if len(items) < 2 or threading.current_thread().name.startswith("xdiff"):
+        for item in items:
+            work(item)
+    else:
+        run_all([Task(work, item) for item in items])
 
 
-class _SerialAlgebra:
-    """Holds BLAS to one thread while any caller is inside. Its own would fight those of the pool.
+@cache
+def _algebra() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
-    The setting is the process', so the first to enter makes it and the last to leave undoes it.
+
+@contextmanager
+def serial_algebra() -> Iterator[None]:
+    """Hold BLAS to one thread, because its own would fight those of the pool.
+
+    The setting is the process', and only the thread that made it may undo it. So a caller that
+    finds it made leaves it alone.
     """
-
-    def __init__(self) -> None:
-        self.lock, self.callers = threading.Lock(), 0
-
-    @cached_property
-    def libraries(self) -> ThreadpoolController:
-        return ThreadpoolController().select(user_api="blas")
-
-    def __enter__(self) -> None:
-        with self.lock:
-            if not self.callers:
-                self.limits = self.libraries.limit(limits=1)
-            self.callers += 1
-
-    def __exit__(self, *error: object) -> None:
-        with self.lock:
-            self.callers -= 1
-            if not self.callers:
-                self.limits.restore_original_limits()
+    if not _limiting.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _algebra().limit(limits=1):
+            yield
+    finally:
+        _limiting.release()
 
 
-serial_algebra = _SerialAlgebra()
+def run_all(tasks: list[Task]) -> None:
+    """Run tasks on the pool in their order, and take each off the list when it is done.
 
+    After an error or Ctrl-C, the others are stopped. None starts before BLAS is limited, because
+    the rounding of a product depends on how many threads share it.
+    """
+    global _pool
+    import numba
 
-def wait(tasks: list[Task]) -> None:
-    """Wait for each task and let go of it. After an error or Ctrl-C, the others are stopped."""
-    count = len(tasks)
+    if not (count := len(tasks)):
+        return
+    _pool = _pool or ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, "xdiff")
     tasks.reverse()
     try:
-        with progress_bar(), serial_algebra:
+        with progress_bar(), serial_algebra():
+            for task in reversed(tasks):
+                _pool.submit(task.run)
             while tasks:
                 tasks[-1].result()
                 tasks.pop()

@@ -11,7 +11,7 @@ import numpy as np
 
 from xdiff._moments.blocks import Box, split
 from xdiff._progress import PATIENCE, progress
-from xdiff._threads import Task, result_of, serial_algebra, submit, wait
+from xdiff._threads import Task, result_of, run_all, serial_algebra
 
 #: Less work than this many values is not worth a thread.
 _SMALLEST_TASK = 1 << 18
@@ -46,20 +46,15 @@ class Threads:
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if self._inline:
             return function(*arguments)
-        self._tasks.append(submit(function, *arguments))
+        self._tasks.append(Task(function, *arguments))
         return self._tasks[-1]
 
     def compute(self, handles: Sequence[Any]) -> list[Any]:
-        wait(self._tasks)
+        run_all(self._tasks)
         return [result_of(handle) for handle in handles]
 
     def share(self, value: Any) -> Any:
         return value
-
-    def close(self) -> None:
-        """Stop what is left, as after Ctrl-C."""
-        for task in self._tasks:
-            task.stop = True
 
 
 class Graph:
@@ -109,9 +104,6 @@ class Graph:
         self._tasks[key] = DataNode(key, value)
         return TaskRef(key)
 
-    def close(self) -> None:
-        """Dask stops its own tasks."""
-
     def _graph(self, name: str, tasks: dict[Any, Any]) -> Any:
         from dask.highlevelgraph import HighLevelGraph
 
@@ -125,7 +117,7 @@ class Graph:
         return Delayed(name, self._graph(name, {name: Alias(name, handle.key)}))
 
     def compute(self, handles: Sequence[Any]) -> list[Any]:
-        with serial_algebra:
+        with serial_algebra():
             results = _compute(self._delayed(self.call(_listed, *handles)))
         self._tasks, self._name = {}, f"xdiff-{uuid.uuid4().hex}"
         return list(results)

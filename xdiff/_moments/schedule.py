@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
@@ -85,11 +84,10 @@ def run(
     positions = sample_positions(values.shape[axes:], series, 1)
     job = _Job(solver, inputs, timing, groups, positions, lazy)
 
-    with closing(runner):
-        surveys = [_survey(runner, job, context, tile) for tile in tiles]
-        if isinstance(runner, Graph) and lazy:
-            return _lazily(runner, job, context, tiles, surveys), solver, timing
-        return _eagerly(runner, job, context, tiles, surveys)
+    surveys = [_survey(runner, job, context, tile) for tile in tiles]
+    if isinstance(runner, Graph) and lazy:
+        return _lazily(runner, job, context, tiles, surveys), solver, timing
+    return _eagerly(runner, job, context, tiles, surveys)
 
 
 def _eagerly(
