@@ -1,5 +1,6 @@
 """Densities, simulations and forecasts, against the laws that made the data."""
 
+from datetime import date
 from functools import cache
 
 import dask
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from numpy.testing import assert_allclose
 from samples import labelled, ou
 from scipy import stats
 from scipy.signal import lfilter
@@ -423,3 +425,56 @@ def test_no_forecast_starts_from_a_sentinel(covariates):
     results = xdiff.fit(series, covariates=covariates)
     with pytest.raises(ValueError, match="-999"):
         results.forecast(series.where(series.time < series.time[-1], -999.0), 3)
+
+
+def autoregression(n, persistence, seed=0):
+    """With a variance of 1."""
+    shocks = np.random.default_rng(seed).standard_normal(n + 200) * np.sqrt(1 - persistence**2)
+    return xr.DataArray(lfilter([1], [1, -persistence], shocks)[200:], dims="time")
+
+
+@pytest.mark.parametrize(
+    ("n", "persistence", "arguments"),
+    [(2000, 0, {}), (2000, 0, {"model": "ou"}), (60, 0.5, {}), (60, 0.5, {"covariates": "time"})],
+)
+def test_no_member_runs_away(n, persistence, arguments):
+    y = autoregression(n, persistence, seed=1)
+    spread = xdiff.fit(y, **arguments).forecast(y, 30, rng=0).std("member")
+    assert 0.6 < spread.min() / y.std() < spread.max() / y.std() < 2
+
+
+def test_means_are_filtered_where_the_noise_changes_fast():
+    phase, rng = np.arange(30_000) / 120, np.random.default_rng(0)
+    shocks = (1 + 0.5 * np.sin(2 * np.pi * phase)) * rng.standard_normal(phase.size)
+    y = xr.DataArray(lfilter([1], [1, -0.98], shocks).reshape(-1, 10).mean(1), dims="time")
+    z = xdiff.fit(y, covariates=xdiff.Cycle(12), averaged=True).resid(y)
+    assert_allclose(np.nanstd(z.values.reshape(-1, 12), axis=0), 1, atol=0.22)
+
+
+def price_fit():
+    moves = 0.2 / np.sqrt(252) * np.random.default_rng(1).standard_normal(3000)
+    price = pd.Series(100 * np.exp(moves.cumsum()), pd.bdate_range("2000-01-03", periods=3000))
+    return price, xdiff.fit(price, model="gbm", time_unit="year")
+
+
+@pytest.mark.parametrize("factor", [0.01, 1000])
+def test_a_familys_formula_holds_far_from_its_data(factor):
+    price, results = price_fit()
+    scaled = results.loglikeobs(factor * price).mean() + np.log(factor)
+    assert scaled == pytest.approx(results.loglikeobs(price).mean().item(), abs=0.005)
+    paths = results.simulate(2000, 1, x0=100 * factor, rng=0)
+    assert np.log(paths[:, 1]).std() * np.sqrt(252) == pytest.approx(0.2, rel=0.1)
+
+
+def test_a_step_is_read_on_the_records_calendar():
+    results = price_fit()[1]
+    assert results.simulate(1, 1, dt="1D").time[1] == pytest.approx(1 / 252)
+    assert results.simulate(1, 1, dt=1, start="2021-01-04").time[1].dt.date == date(2022, 1, 4)
+    months = xr.date_range("2000", periods=600, freq="MS", calendar="360_day", use_cftime=True)
+    results = xdiff.fit(autoregression(600, 0.8).assign_coords(time=months), time_unit="year")
+    assert results.simulate(1, 1, dt="1D").time[1] == pytest.approx(1 / 360)
+
+
+def test_a_strong_season_is_no_fault_of_the_basis():
+    y = 0.5 * autoregression(6000, 0.85) + 3 * np.cos(2 * np.pi * np.arange(6000) / 12 - 1.2)
+    assert "can hold" not in str(xdiff.fit(y, covariates=xdiff.Cycle(12)).summary())

@@ -251,3 +251,17 @@ def test_a_price_falls_below_its_lowest_and_keeps_its_sign(seed, sign):
 def test_zero_is_no_wall_for_constant_noise():
     results = xdiff.fit(labelled(3 + ou((3000,), 0.1), 0.1))
     assert results.simulate(500, 5, x0=0.05, rng=0).min() < 0
+
+
+@pytest.mark.parametrize("n", [200, 5000])
+def test_white_noise_surely_has_a_well_of_any_speed(n):
+    y = xr.DataArray(np.random.default_rng(0).standard_normal(n), dims="time")
+    with pytest.warns(xdiff.ModelWarning, match="too coarse"):
+        results = xdiff.fit(y)
+    point, linear = results.fixed_points().isel(point=0), results.linearize()
+    assert point.probability > 0.98
+    assert point.lower < 0 < point.upper
+    assert point.relaxation_time_lower == 0
+    assert point.relaxation_time_upper < 2
+    assert linear.restoring_rate_lower > 0.5
+    assert linear.restoring_rate_upper == np.inf

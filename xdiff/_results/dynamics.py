@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
 from xdiff._arrays import interpolate
+from xdiff._families import FAMILIES
 from xdiff._methods.records import BINS
 from xdiff._results.covariance import joint_covariance, square_root
 from xdiff._results.estimates import curve_of
@@ -27,17 +27,29 @@ _REACH, _END_BINS, _GROWTH = 20, 3, 80
 #: How many times finer the grid is for simulation, and for the integrals of a long record, whose
 #: bands are narrow enough to show the coarsest grid's error of about 0.3%.
 _FINE, _LONG_RECORD = 4, 10_000
+#: A family has so many further states on each side, in this ratio. They reach 10⁵ times as far,
+#: and a straight line between two of them is within 1% of a parabola.
+_FURTHER, _RATIO = 64, 1.2
 
 
-class Domain(NamedTuple):
-    #: States, as (fit, point): close over the data, then ever wider apart beyond them.
-    x: Array
-    #: The states below and above the data at which σ² vanishes, as (fit, 2); ∓∞ if it does not.
-    walls: Array
+def domain(model: Model, records: Array) -> Array:
+    """The states (fit, point) at which simulations and densities of observations read the curves.
 
-
-def domain(model: Model, records: Array) -> Domain:
-    return Domain(mesh(records, _FINE), find_walls(model, records).place)
+    Free curves level off beyond the data. A family's formula holds everywhere, so its states go on
+    by ratios: outward, and towards a wall.
+    """
+    x = mesh(records, _FINE)
+    if model.about.family not in FAMILIES:
+        return x
+    ratios, edges = _RATIO ** np.arange(1, _FURTHER + 1), records["bin_edges"]
+    middle, ends = edges[:, BINS // 2, None, None], x[:, [0, -1], None]
+    outward = middle + (ends - middle) * ratios
+    wall = find_walls(model, records).place[..., None]
+    gap = edges[:, [0, -1], None] - wall
+    walled = np.isfinite(gap) & (np.abs(gap) > 1e-6 * np.abs(ends - middle))
+    with np.errstate(invalid="ignore"):
+        further = np.where(walled, wall + gap / ratios, outward)
+    return np.sort(np.c_[x, further.reshape(len(x), -1)])
 
 
 def fineness(records: Array) -> Array:
@@ -91,7 +103,13 @@ def coefficients(model: Model, records: Array, x: Array) -> tuple[Array, Array]:
         s = interpolate(x, (records["bin_edges"][:, 1:] + records["bin_edges"][:, :-1]) / 2, smooth)
     b = curve_of(model, "drift").evaluate(records, x)[0] if "drift" in curves else np.zeros(x.shape)
     approach(find_walls(model, records), x, s[..., None], b[..., None])
-    return np.maximum(s, 1e-9 * s.max(1, keepdims=True)), b
+    return np.maximum(s, 1e-9 * _level(records, x, s)), b
+
+
+def _level(records: Array, x: Array, s: Array) -> Array:
+    """The greatest σ² (fit, 1) at the states x that are within the data, or nearest to them."""
+    away = np.abs(x - x.clip(records["bin_edges"][:, :1], records["bin_edges"][:, -1:]))
+    return s.max(1, keepdims=True, where=away == away.min(1, keepdims=True), initial=0)
 
 
 @cache
@@ -120,7 +138,7 @@ def draws(model: Model, records: Array, x: Array, names: tuple[str, ...]) -> lis
     for name, (rows, value) in found.items():
         own, errors = np.split(errors, [terms[name]], axis=1)
         if name.startswith("sigma2"):
-            value = np.maximum(value, 1e-6 * value.max(1, keepdims=True))
+            value = np.maximum(value, 1e-6 * _level(records, x, value))
             relative = rows / value[..., None]
             # The error at the best known state is that of the level, which is not held back.
             surest = np.einsum("fpi,fpi->fp", relative @ (own @ own.mT), relative).argmin(1)

@@ -7,6 +7,7 @@ from xdiff._methods.records import TESTS
 from xdiff._methods.settings import Likelihood, Projection, Ridge
 from xdiff._results.advice import BY_IMPORTANCE, advice
 from xdiff._results.model import Model, succeeded
+from xdiff._results.report import has_surfaces
 from xdiff._types import Array
 
 #: Findings that follow from another, and are then not worth a sentence.
@@ -50,7 +51,7 @@ def findings(model: Model, curves: tuple[str, ...]) -> list[str]:
             continue
         if cells.sum() > _BY_CHANCE * good.sum():
             found += advice(model, test, cells)
-    if isinstance(method, Likelihood) and model.about.chosen_K and not model.several:
+    if isinstance(method, Likelihood) and model.about.chosen_K and not has_surfaces(model):
         for name in curves:
             message = (
                 f"No size of the {model.basis.name} basis can hold the fit of {name}, so the "

@@ -21,7 +21,7 @@ from xdiff._results.estimates import DESCRIBED, Z95, curve_of
 from xdiff._results.fitted import Fitted
 from xdiff._results.model import Model, in_threads, succeeded
 from xdiff._results.points import WANTED, Points, counts_within, covariate_axis, read_at
-from xdiff._results.pull import bin_centres, sampling
+from xdiff._results.pull import believed, bin_centres, sampling
 from xdiff._results.unit_root import rate_interval
 from xdiff._types import Array
 
@@ -100,7 +100,9 @@ def _of_curves(model: Model) -> Bands:
         rate, stderr = _weighted(drift, records, edges, np.diff(chords, prepend=0, append=0))
         offsets = x - (share * x).sum(1, keepdims=True)
         line = share * offsets / (share * offsets**2).sum(1, keepdims=True)
-        rates[:, fits] = _rate_band(records, rate, stderr, _weighted(drift, records, x, line)[1])
+        overall = _weighted(drift, records, x, line)[1]
+        kept = believed(records, rate, overall)
+        rates[:, fits] = _rate_band(records, rate, kept * stderr, kept * overall)
         if "sigma2" in model.method.curves:
             curve = curve_of(model, "sigma2")
             value, stderr = _weighted(curve, records, x, share)

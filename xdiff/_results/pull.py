@@ -19,6 +19,9 @@ _END_BINS = 4
 _POINTS_BACK = 1.645
 #: An end is a second chance to pass for confined, so its own p-value is multiplied by this.
 _SECOND_CHANCE = 5
+#: The error of the decay in a step that forgets everything, however long the record. It keeps a
+#: correlation of zero within the 95% band.
+_LEAST_DOUBT = 0.6
 
 
 class Pull(NamedTuple):
@@ -65,6 +68,31 @@ def log_speed(records: Array, s: Array, b: Array) -> Array:
     rate = straight_line(bin_centres(records), counts, b)[0]
     shared = ratio(((rate - rate[:, :1]) * of_s).sum(1), rate[:, 0].clip(0) * (of_s**2).sum(1))
     return (shared.clip(0, 1)[:, None] * of_s)[:, None]
+
+
+def believed(records: Array, rate: Array, stderr: Array) -> Array:
+    """The share (fit, 1) of the error of the overall restoring rate that holds for slower rates.
+
+    If a step forgets everything, the posterior gives the rate an error greater than itself. The
+    process may indeed be any amount faster. But it can be only as much slower as the lag-one
+    correlation exp(−κΔ) allows, whose error is 1 / √n.
+    """
+    step, n = records["dt"][:, None], records["nobs"][:, None]
+    forgets = (rate * step > 1) & (stderr > rate)
+    allowed = (np.exp(np.where(forgets, rate * step, 0)) / np.sqrt(n) + _LEAST_DOUBT) / step
+    return np.where(forgets, np.minimum(ratio(allowed, stderr), 1), 1)
+
+
+def hold_speed(records: Array, x: Array, counts: Array, b: Array) -> None:
+    """Where the rate's error is not all `believed`, make it a factor on the draws of b, in place.
+
+    Added to b, it would turn a well upside down.
+    """
+    rate = straight_line(x, counts, b)[0]
+    share = believed(records, rate[:, :1], rate[:, 1:].std(1, keepdims=True))
+    (some,) = np.nonzero(share[:, 0] < 1)
+    speed = (rate[some] / rate[some, :1] - 1)[:, None]
+    b[some] = (b[some] - speed * b[some, :, :1]) * np.exp(share[some, None] * speed)
 
 
 def pull_of(records: Array, b: Array) -> Pull:

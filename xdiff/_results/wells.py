@@ -12,7 +12,7 @@ from xdiff._results.curves import below
 from xdiff._results.dynamics import draws, in_batches, inner_mesh, narrowed
 from xdiff._results.estimates import own_range
 from xdiff._results.model import Model
-from xdiff._results.pull import bin_centres, sampling, straight_line
+from xdiff._results.pull import bin_centres, hold_speed, sampling, straight_line
 from xdiff._results.tables import correction
 from xdiff._results.unit_root import no_pull_pvalue, rate_interval
 from xdiff._types import Array
@@ -59,7 +59,9 @@ def fixed_points(model: Model) -> xr.Dataset:
 
     def work(fits: Array, records: Array, fine: int) -> None:
         x = narrowed(inner_mesh(records, fine), own_range(records, True))
-        found = _zeros(x, _counts(records, x), draws(model, records, x, ("drift",))[0])
+        counts, (b,) = _counts(records, x), draws(model, records, x, ("drift",))
+        hold_speed(records, x, counts, b)
+        found = _zeros(x, counts, b)
         batches.append(found._replace(fit=fits[found.fit]))
 
     in_batches(model, work)

@@ -11,7 +11,8 @@ import xarray as xr
 from xdiff._paths.axis import as_index
 from xdiff._paths.covariates import Covariate
 from xdiff._paths.future import Cadence
-from xdiff._paths.schedules import DAY, Monthly
+from xdiff._paths.schedules import DAY, Monthly, Weekly
+from xdiff._paths.units import days_in
 from xdiff._results.forward.process import Process
 from xdiff._results.model import Model
 from xdiff._results.points import numbers_at
@@ -19,6 +20,7 @@ from xdiff._types import Array
 
 #: A driver's label is a stamp's within this part of a step.
 _SAME_TIME = 1e-3
+_WITH_WEEKENDS = ("week", "month", "year")
 
 
 def stamps_from(cadence: Cadence, starts: Any, n_steps: int) -> Array:
@@ -38,11 +40,14 @@ def stamps_from(cadence: Cadence, starts: Any, n_steps: int) -> Array:
     return np.concatenate([first[:, None], later], axis=1)
 
 
-def stretched(cadence: Cadence, factor: float) -> Cadence:
-    """A cadence of fixed steps that are ``factor`` times as long."""
-    if np.isclose(factor, 1, rtol=1e-3):
+def stretched(cadence: Cadence, dt: float, usual: float, unit: str) -> Cadence:
+    """A cadence of fixed steps ``dt`` in place of the ``usual`` ones, both in this time unit."""
+    if np.isclose(factor := dt / usual, 1, rtol=1e-3):
         return cadence
     step, rule = cadence.step, cadence.schedule
+    # A market's week, month and year are the calendar's, with the days that are shut.
+    if isinstance(rule, Weekly) and unit in _WITH_WEEKENDS and cadence.axis.form != "number":
+        step = usual * days_in(unit, cadence.axis.year) * DAY
     if isinstance(rule, Monthly):
         if np.isclose(months := rule.months * factor, round(months), rtol=0.01):
             return replace(cadence, schedule=replace(rule, months=round(months)))

@@ -14,6 +14,6 @@ def processes(model: Model, fits: Array) -> list[Process]:
     each = [records[k : k + 1] for k in range(len(records))]
     if model.structure is not None or not each:
         return [GeneralProcess(model, record) for record in each]
-    x = domain(model, records).x
+    x = domain(model, records)
     curves = zip(each, x, *coefficients(model, records, x), strict=True)
     return [PlainProcess(model, *own) for own in curves]

@@ -66,6 +66,16 @@ class GeneralProcess(Process):
             covariance *= np.exp(_ELASTICITY / 2 * (beyond[:, None] + beyond[..., None]))
         return Moments(mean, covariance, propagator)
 
+    def _without_runaways(self, mean: Array, drawn: Array) -> Array:
+        """Draws (variable, column, lane) of the drift's θ, with their `credible` errors."""
+        equation, theta = self.fitted.equation, np.concatenate([mean, drawn], -1)
+
+        def drifts(v: Array) -> Array:
+            design = equation.design("drift", equation.functions(v[None]))[0]
+            return (design @ theta).swapaxes(0, 1) * equation.unit[0, :, None]
+
+        return mean + (drawn - mean) * self.credible(drifts)
+
     def compiled(self, rng: np.random.Generator | None, lanes: int) -> tuple[None, Terms]:
         fitted, frame, equation = self.fitted, self.frame, self.fitted.equation
         blocks, kinds = [], frame.inputs.kinds
@@ -78,6 +88,8 @@ class GeneralProcess(Process):
                 errors = fitted.errors(name, correlation[None], half)[0]
                 theta[..., ::2] += errors
                 theta[..., 1::2] -= errors[..., : lanes // 2]
+                if name == "drift":
+                    theta = self._without_runaways(mean[0, ..., None], theta)
             factors = frozen(equation.structure.columns[name], np.uint32)
             blocks.append(Block(factors, frozen(theta)))
         rotation = square_root(correlation)[0]

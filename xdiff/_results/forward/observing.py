@@ -118,15 +118,18 @@ def _variances(
     carried: Array, variance: Array, noise: Array, used: Array, spread: Array, doubt: Array
 ) -> None:
     count, d = variance.shape
+    gain = np.ones(d)
     for t in range(count):
         for i in range(d):
             if t == 0 or not used[t - 1]:
-                doubt[t, i] = noise[t, i]
+                doubt[t, i], gain[i] = noise[t, i], 1.0
             if not used[t]:
                 continue
-            ahead = carried[t, i] ** 2 * doubt[t, i] + variance[t, i]
+            # P = K × noise. That of means follows σ², so both ends of a step take the step's own.
+            ahead = carried[t, i] ** 2 * gain[i] * noise[t, i] + variance[t, i]
             spread[t, i] = max(ahead + noise[t, i], _LEAST * (variance[t, i] + noise[t, i]))
-            doubt[t + 1, i] = noise[t, i] * (1 - noise[t, i] / spread[t, i])
+            gain[i] = 1 - noise[t, i] / spread[t, i]
+            doubt[t + 1, i] = gain[i] * noise[t, i]
 
 
 @kernel

@@ -12,11 +12,15 @@ from xdiff._results.dynamics import DRAWS, draws
 from xdiff._results.forward.coefficients import Curves
 from xdiff._results.forward.process import PROBES, Moments, Process
 from xdiff._results.model import Model
+from xdiff._results.pull import bin_centres, log_speed
 from xdiff._results.walls import approach, find_walls
 from xdiff._types import Array
 
 #: Uneven steps have their moments interpolated between so many lengths.
 _LENGTHS = 16
+#: A draw runs at most so many e-folds faster or slower than the estimate. The doubt is wider only
+#: where a step forgets nearly everything, and there the speed does not change what is observed.
+_WIDEST_SPEED = 0.4
 
 
 class PlainProcess(Process):
@@ -74,15 +78,29 @@ class PlainProcess(Process):
             variance *= 1 + (self.rate * self.jump_sizes(self.x, self.s)[1] / self.s)[:, None]
         return Curves(curves.nodes, frozen(mean), frozen(variance))
 
+    def _draws(self) -> tuple[Array, Array]:
+        """The estimates of σ² and b and their draws, as (node, 1 + draw)."""
+        x, record, size = self.x[None], self.record, len(self.x)
+        s, b = draws(self.model, record, np.c_[x, bin_centres(record)], ("sigma2", "drift"))
+        speed = log_speed(record, s[:, size:], b[:, size:])
+        s, b = s[:, :size] / np.exp(speed), (b - speed * b[..., :1])[:, :size]
+        approach(find_walls(self.model, record), x, s, b)
+        s, b = s[0], b[0]
+
+        def drifts(v: Array) -> Array:
+            return self.step * b[np.searchsorted(self.x[:-1], v)]
+
+        b[:, 1:] = b[:, :1] + (b[:, 1:] - b[:, :1]) * self.credible(drifts)
+        factor = np.exp(speed[0].clip(-_WIDEST_SPEED, _WIDEST_SPEED))
+        return s * factor, b * factor
+
     def compiled(self, rng: np.random.Generator | None, lanes: int) -> tuple[Curves, None]:
         s, b = self.s[:, None], self.b[:, None]
         if rng is not None:
-            x = self.x[None]
-            s, b = draws(self.model, self.record, x, ("sigma2", "drift"))
-            approach(find_walls(self.model, self.record), x, s, b)
+            s, b = self._draws()
             # Draws come in opposite pairs, which stay together.
-            pairs = 1 + rng.permutation(DRAWS // 2)[:, None] + [0, DRAWS // 2]
-            s, b = (self.step * each[0][:, pairs.ravel()[:lanes]] for each in (s, b))
+            pairs = np.add.outer(1 + rng.permutation(DRAWS // 2), [0, DRAWS // 2])
+            s, b = (self.step * each[:, pairs.ravel()[:lanes]] for each in (s, b))
         return Curves(frozen(self.x), frozen(b), frozen(s)), None
 
 

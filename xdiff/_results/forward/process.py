@@ -4,12 +4,13 @@ States are in the fit's standard coordinates (for a plain fit, the user's), and 
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from xdiff._arrays import diagonal
+from xdiff._arrays import diagonal, ratio
 from xdiff._moments.frame import Frame
 from xdiff._moments.ties import pooled
 from xdiff._results.curves import jump_variance
@@ -17,6 +18,7 @@ from xdiff._results.forward import law
 from xdiff._results.forward.coefficients import Curves, Terms
 from xdiff._results.forward.observing import Observation
 from xdiff._results.model import Model
+from xdiff._results.pull import sampling
 from xdiff._results.walls import find_walls
 from xdiff._types import Array
 
@@ -25,6 +27,11 @@ PROBES, _SECANT = 64, 0.15
 #: Substeps of a simulation for each relaxation time, for each unit of (∂σ)² and for each turn of a
 #: cycle. They keep the errors of a step's moments under 1%.
 _PER_DECAY, _PER_BEND, _PER_TURN, _MOST_SUBSTEPS = 6, 30, 20, 10_000
+#: Draws of the drift are tried at this multiple of the data's reach. There they keep this share
+#: of the estimate's pull, less a growth of so many e-folds in the length of a path.
+_FAR, _LEAST_PULL, _UNSEEN_GROWTH = 4.0, 0.25, 4.0
+#: A season may be unstable, so the drift is averaged over so many phases of the cycles.
+_PHASES = 6
 
 
 class Moments(NamedTuple):
@@ -150,6 +157,31 @@ class Process(ABC):
             pooled(-diagonal(jacobian).mean(0), ties), (deviations**2).mean(0), correlation, ties,
             float(np.abs(rates).max()), diagonal(bends),
         )  # fmt: skip
+
+    def credible(self, drifts: Callable[[Array], Array]) -> Array:
+        """The share (draw,) of each draw's error in b that lets no path run away.
+
+        The normal law of the errors has room for drifts that point outward, under which the record
+        would have left its range at once. ``drifts`` gives the estimate and then the draws at
+        standard inputs, as (point, variable, 1 + draw). With y = x − mean and C its covariance,
+        paths grow at the rate yᵀC⁻¹b / yᵀC⁻¹y.
+        """
+        d, v = self.variables, self.sample.copy()
+        y = v[:, :d] - v[:, :d].mean(0)
+        dual = np.linalg.pinv(y).T
+        radius = np.sqrt((y * dual).sum(1, keepdims=True))
+        stretch = ratio(_FAR * radius.max(), radius)
+        v[:, :d] += (stretch - 1) * y
+        along = ratio(dual, stretch * radius**2)[:, None]
+        periodic = self.frame.inputs.periodic
+        turns = np.linspace(0, 1, _PHASES if periodic.any() else 1, endpoint=False)
+        b = sum(drifts(v + turn * periodic) for turn in turns) / len(turns)
+        estimate, growth = np.split((along @ b)[:, 0], [1], 1)
+        room = (1 - _LEAST_PULL) * np.maximum(-estimate, 0)
+        room += _UNSEEN_GROWTH * self.step / sampling(self.record)[0]
+        # An angle has nowhere to run.
+        excess = (growth - estimate) / room * (self.frame.inputs.period is None)
+        return 1 / excess.max(0, initial=1)
 
     def substeps(self, length: float) -> int:
         """How many a simulated step needs: they are short against any change of b or σ."""

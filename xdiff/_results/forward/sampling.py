@@ -9,6 +9,7 @@ import xarray as xr
 
 from xdiff._paths.axis import as_index
 from xdiff._paths.future import Cadence
+from xdiff._paths.schedules import Weekly
 from xdiff._paths.stamps import Scale
 from xdiff._paths.timing import Duration, Timing
 from xdiff._results.estimates import typical_dt
@@ -41,8 +42,7 @@ def simulate(
     check_counts(flat.size * d, n_paths=n_paths, n_steps=n_steps)
     # Covariates run on the axis' own step, from which the mean step of uneven data differs.
     usual = model.about.nominal_dt if model.covariates else typical_dt(model)
-    step = usual if dt is None else dt
-    step = Timing(Scale(), True, step, model.about.time_unit, None).length(step, "dt")
+    step = usual if dt is None else _length(model, dt)
     taken = {*model.coords, *model.dims, *model.names}
     path_dim, time_dim = (f"simulated_{n}" if n in taken else n for n in ("path", "time"))
     cadence, stamps = _stamps(model, start, at, None if dt is None else step, n_steps)
@@ -72,6 +72,20 @@ def simulate(
     return by_variable(model, paths, dims, model.coords.assign({time_dim: times}))
 
 
+def _length(model: Model, dt: Duration) -> float:
+    """A step in the time unit. A duration is read on the record's calendar.
+
+    That of the record's own step is one step, as a day is one of a year's 252 trading days.
+    """
+    cadence = Cadence(**(model.about.cadence or {}))
+    timing = Timing(Scale(year=cadence.axis.year), True, dt, model.about.time_unit, None)
+    length, duration = timing.length(dt, "dt"), np.asarray(dt).dtype.kind not in "iuf"
+    if duration and isinstance(cadence.schedule, Weekly) and cadence.axis.form == "datetime":
+        own = pd.Timedelta(dt) == pd.Timedelta(microseconds=cadence.step)
+        return model.about.nominal_dt if own else length
+    return length
+
+
 def _stamps(
     model: Model, start: Any, at: Mapping[Hashable, Any], step: float | None, n_steps: int
 ) -> tuple[Cadence | None, Array]:
@@ -92,7 +106,7 @@ def _stamps(
         )
     cadence = Cadence(**model.about.cadence)
     if step is not None:
-        cadence = course.stretched(cadence, step / model.about.nominal_dt)
+        cadence = course.stretched(cadence, step, model.about.nominal_dt, model.about.time_unit)
     first = cadence.parse(cadence.first if start is None else start)
     return cadence, course.stamps_from(cadence, [first], n_steps)
 
