@@ -39,6 +39,29 @@ def test_many_spikes(share):
     assert error(results.drift, -results.drift.x.values) < 0.3
 
 
+@pytest.mark.parametrize("options", [{}, {"model": "linear"}, {"covariates": "time"}])
+@pytest.mark.parametrize(("size", "share"), [(12, 0.002), (30, 0.01), (300, 0.002)])
+def test_spikes_among_absent_values(size, share, options):
+    """A spike beside a gap has only one increment, and a crowd of spikes is no volatile spell."""
+    rng, values = np.random.default_rng(7), ou((10_000,), 0.2)
+    values += (rng.random(10_000) < share) * rng.choice([-size, size], 10_000) * np.sqrt(0.2)
+    values[rng.random(10_000) < 0.2] = np.nan
+    x = np.linspace(-1, 1, 5)
+    found = xdiff.fit(labelled(values, 0.2), **options).predict(x, bands=True)
+    assert error(found.sigma2, 1) < 0.08
+    assert found.sigma2_stderr.max() < 0.08
+    assert error(found.drift, -x) < 0.15
+
+
+def test_bad_values_of_unlike_sizes_in_a_row():
+    values = ou((5000,))
+    values[1000:1002] += [60, -60]
+    values[3000:3003] += [30, 70, 40]
+    results = xdiff.fit(labelled(values))
+    assert results.nobs == 4999 - 3 - 4
+    assert error(results.sigma2, 1) < 0.05
+
+
 def test_prices_over_three_orders_of_magnitude():
     logs = np.cumsum(0.01 * np.random.default_rng(0).standard_normal((200, 1001)), axis=1)
     paths = labelled(np.geomspace(1, 1000, 200)[:, None] * np.exp(logs), dt=1)

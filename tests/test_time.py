@@ -114,6 +114,27 @@ def test_irregular_steps_count_with_their_own_length():
     assert error(results.sigma2, 1) < 0.03
 
 
+@pytest.mark.parametrize("model", [None, "linear"])
+def test_outages_among_irregular_steps_are_gaps(model):
+    """One step in a hundred is of 50 relaxation times, and those hold most of the time."""
+    rng = np.random.default_rng(0)
+    steps, values = 0.1 * rng.exponential(size=8000), [0.0]
+    steps[50::100] = 50
+    for step in steps:
+        values.append(rng.normal(values[-1] * np.exp(-step), np.sqrt(-np.expm1(-2 * step) / 2)))
+    paths = labelled(np.array(values), time=np.r_[0, steps.cumsum()])
+    results = xdiff.fit(paths, model=model, x=np.linspace(-1, 1, 5))
+    assert results.nobs == results.resid(paths).count() == 8000 - 80
+    assert error(results.sigma2, 1) < 0.05
+    assert error(results.drift, -results.drift.x.values) < 0.12
+
+
+def test_a_random_walk_keeps_its_longest_steps():
+    steps = np.random.default_rng(0).lognormal(0, 2, 2000)
+    walk = np.cumsum(np.sqrt(steps) * np.random.default_rng(1).standard_normal(2000))
+    assert xdiff.fit(labelled(walk, time=steps.cumsum())).nobs == 1999
+
+
 def test_no_increment_spans_two_paths():
     results = xdiff.fit(labelled(ou((500, 2), 0.01) + np.arange(500)[:, None] % 2, 0.01))
     assert results.nobs == 500

@@ -114,7 +114,8 @@ def fit(
         dates and durations, and the coordinate's own unit for numbers.
     max_gap
         Longer steps are left out: a number in ``time_unit``, or a duration such as ``"6h"``. By
-        default 1.5 usual steps where most steps are about equal, and otherwise no limit.
+        default 1.5 usual steps where most steps are about equal. Otherwise only steps so long
+        that the process forgets its start are left out.
     by
         Fit each group of increments separately: a name such as ``"time.season"``, or an array of
         labels. An increment takes the label of its start.

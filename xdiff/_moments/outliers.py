@@ -1,5 +1,7 @@
 """Large increments: which are spikes, which may be jumps, and which belong to a volatile spell."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +20,11 @@ _TRIMMED, _TRIMMED_MEAN = 0.75, 0.53
 #: Neighbours on one side with this many times the pilot's variance are a spell of their own.
 _SPELL = 4.5
 #: An increment of this size that the next one takes back is a spike; one of the second size may
-#: be taken back by any neighbour. The return matches it to within the share _UNDONE.
-_SPIKE, _GLITCH, _UNDONE = 7.0, 50.0, 0.2
+#: be taken back by any neighbour, or end a run.
+_SPIKE, _GLITCH = 7.0, 2 * L.HUGE_Z
+#: The values then come back to within the first share of the increment, and by a move of at least
+#: the second. A jump fades by smaller ones.
+_UNDONE, _SUDDEN = 0.2, 0.5
 
 
 class Outliers(NamedTuple):
@@ -46,19 +51,14 @@ def find_outliers(increments: Increments, found: Residuals, rules: Array) -> Out
         return Outliers(marks, at, at, np.zeros(0), np.zeros(0), at)
     fit = increments.fit_at(at)
     cut, trust, coarse = rules[fit, variable].T
-    # The last step is zero, so what lies beyond either end is cut off with it.
-    inside = increments.step.take(at[:, None, None] + _AROUND, mode="wrap") > 0
-    inside, near = np.logical_and.accumulate(inside, axis=-1), index[:, None, None] + _AROUND
-    sizes = np.abs(r.take(near, mode="clip") * precision.take(near, mode="clip"))
-    sizes[~inside] = np.inf
+    sizes = _Neighbours(increments, found, index).sizes()
     both, spell = _variance(sizes.reshape(len(at), -1)), _variance(sizes).max(1)
     local = np.where(spell > _SPELL, spell, 1 + trust * np.maximum(both - 1, 0))
     size = np.abs(r.take(index) * precision.take(index)) / np.sqrt(local)
 
     large, spikes = size > cut, at[:0]
     if (wild := size > _SPIKE).any():
-        spikes = _spikes(found.moves, index[wild], inside[wild], size[wild]) % increments.size
-        spikes = np.unique(spikes)
+        spikes = _Neighbours(increments, found, index[wild]).spikes(size[wild] > _GLITCH)
         large &= ~np.isin(at, spikes)
 
     # A diffusion may take a long step into states where it is more volatile.
@@ -69,15 +69,63 @@ def find_outliers(increments: Increments, found: Residuals, rules: Array) -> Out
     return Outliers(marks, at[large], fit[large], size[large], clear[large], spikes)
 
 
-def _spikes(moves: Array, index: Array, inside: Array, size: Array) -> Array:
-    """All from each wild increment to the nearest one that takes it back, later ones first."""
-    own, near = moves.take(index)[:, None, None], index[:, None, None] + _AROUND
-    undoes = inside & (np.abs(moves.take(near, mode="clip") + own) < _UNDONE * np.abs(own))
-    undoes &= (np.abs(_AROUND) == 1) | (size > _GLITCH)[:, None, None]
-    between = (np.cumsum(undoes, -1) - undoes == 0) & undoes.any(-1, keepdims=True)
-    between[:, 0] &= ~between[:, 1, :1]
-    lone = ~inside[..., 0].all(1) & (size > 2 * L.HUGE_Z)  # A bad first or last value.
-    return np.concatenate([near[between], index[between.any((1, 2)) | lone]])
+@dataclass(frozen=True)
+class _Neighbours:
+    """The moves (increment, side, distance) around some increments.
+
+    They reach over gaps, as bad values and absent ones often come together.
+    """
+
+    increments: Increments
+    found: Residuals
+    #: The increments, counted through all variables.
+    index: Array
+
+    @cached_property
+    def at(self) -> Array:
+        return self.index[:, None, None] % self.increments.size
+
+    def _in_path(self, offset: Array) -> Array:
+        first, place = self.increments.first, self.at + offset
+        path = first.searchsorted(self.at, "right")
+        return (first[path - 1] <= place) & (place + 1 < first[path])
+
+    def _moved(self, first: Array | int, last: Array | int) -> Array:
+        """How far the values are from the start of one move to the end of another."""
+        v, own = self.found.v, self.index[:, None, None]
+        move = v.take(own + last + 1, mode="clip") - v.take(own + first, mode="clip")
+        return np.abs(move if self.increments.inputs.period is None else move - np.rint(move))
+
+    def _undoes(self, own: Array | int, other: Array) -> Array:
+        """Whether the other move takes one back. Both are given as offsets."""
+        size, left = (
+            self._moved(own, own),
+            self._moved(np.minimum(own, other), np.maximum(own, other)),
+        )
+        sudden = self._moved(other, other) > _SUDDEN * size
+        return self._in_path(other) & (left < _UNDONE * size) & sudden
+
+    def sizes(self) -> Array:
+        """Their |z|. It is ∞ for gaps, and for likely spikes, as a crowd of them is no spell."""
+        near, steps = self.index[:, None, None] + _AROUND, self.increments.step
+        z = self.found.r.take(near, mode="clip") * self.found.precision.take(near, mode="clip")
+        used = self._in_path(_AROUND) & (steps.take(self.at + _AROUND, mode="clip") > 0)
+        if (wild := np.abs(z) > _SPIKE).any():
+            used &= ~(
+                wild & (self._undoes(_AROUND, _AROUND - 1) | self._undoes(_AROUND, _AROUND + 1))
+            )
+        return np.where(used, np.abs(z), np.inf)
+
+    def spikes(self, glitch: Array) -> Array:
+        """All from each increment to the nearest move that takes it back, later ones first."""
+        undoes = self._undoes(0, _AROUND) & ((np.abs(_AROUND) == 1) | glitch[:, None, None])
+        between = (np.cumsum(undoes, -1) - undoes == 0) & undoes.any(-1, keepdims=True)
+        between[:, 0] &= ~between[:, 1, :1]
+        # A bad first or last value has nothing to take it back.
+        around, steps = self.at + _AROUND, self.increments.step
+        lone = glitch & (steps[around[..., 0]] == 0).any(1)
+        spikes = np.union1d(around[between], self.at[between.any((1, 2)) | lone])
+        return spikes[steps[spikes] > 0]
 
 
 def _variance(sizes: Array) -> Array:

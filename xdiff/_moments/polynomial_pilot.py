@@ -82,14 +82,17 @@ def _columns(kinds: tuple[str, ...], linear: bool, direct: bool) -> tuple[Array,
 class PolynomialPilot(Pilot):
     #: (fit, column, 2 × variable): of the mean, and then of the log variance.
     coefficients: Array
+    #: (fit, variable): the greatest log variance among the rows. Far from them the polynomial may
+    #: rise so high that no bad value would stand out.
+    ceiling: Array
 
     @staticmethod
-    def flat(variance: Array, inputs: Inputs) -> Array:
-        """The coefficients of no drift and constant variances (fit, variable)."""
+    def flat(variance: Array, inputs: Inputs) -> tuple[Array, Array]:
+        """The coefficients and ceiling of no drift and constant variances (fit, variable)."""
         columns = len(_columns(inputs.kinds, inputs.linear, inputs.direct)[0])
         coefficients = np.zeros((len(variance), columns, 2 * inputs.variables))
         coefficients[:, 0, inputs.variables :] = np.log(variance)
-        return coefficients
+        return coefficients, np.log(variance)
 
     def _design(self, v: Array) -> Array:
         inputs = self.frame.inputs
@@ -98,20 +101,20 @@ class PolynomialPilot(Pilot):
 
     def rates(self, v: Array) -> tuple[Array, Array]:
         mean, logged = np.split(self._design(v) @ self.coefficients, 2, axis=-1)
-        return mean, np.exp(logged.clip(-_WIDEST, _WIDEST))
+        return mean, np.exp(logged.clip(-_WIDEST, self.ceiling[:, None]))
 
     def _residuals(self, increments: Increments, exposure: Array) -> Residuals:
         inputs, spells = self.frame.inputs, increments.spells
         v, moves = take(self.frame, slice(None, None, increments.groups)).of(increments)
+        owner = increments.fit if len(self.slope) > 1 else np.zeros(1, int)
         for j in np.flatnonzero(inputs.periodic).tolist():
-            owner = increments.fit if len(self.slope) > 1 else np.zeros(1, int)
             v[j] = self.cells.wrapped(v[j], owner, j)
         factors = _columns(inputs.kinds, inputs.linear, inputs.direct)[0]
         sums = sums_in_spells(_functions(v, inputs), factors, self.coefficients, spells)
         r, precision = sums[: len(moves)], sums[len(moves) :]  # So far, the mean and log variance.
         r *= exposure
         np.subtract(moves, r, out=r)
-        precision.clip(-_WIDEST, _WIDEST, out=precision)
+        precision.clip(-_WIDEST, self.ceiling[owner].T, out=precision)
         precision *= -0.5
         np.exp(precision, out=precision)
         return Residuals(v, moves, r, precision, self._bins(v, increments))
@@ -156,9 +159,12 @@ class PolynomialPilot(Pilot):
             moved = self._design(rows.inputs + nudge * directions[:, None, i])
             slope[:, i] = (share * ((moved - design) @ slopes[..., [i]])).sum((1, 2)) / nudge
         spread = (mean - (share * mean).sum(1, keepdims=True)) ** 2
+        highest = (in_variance @ logs).max(1, initial=-_WIDEST, where=share > 0).clip(max=_WIDEST)
+        known = n > 2 * len(inputs)
         return replace(
             self,
-            coefficients=np.where(n[..., None] > 2 * len(inputs), coefficients, self.coefficients),
+            coefficients=np.where(known[..., None], coefficients, self.coefficients),
+            ceiling=np.where(known, highest, self.ceiling),
             slope=slope if d == 1 else _with_shared_memory(slope, rows, shocks),
             pull=(share * spread / variance).sum(1),
             spent=np.repeat((n >= of_mean).sum(1, keepdims=True), d, 1).astype(float),

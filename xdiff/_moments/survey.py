@@ -18,6 +18,7 @@ from xdiff._moments.increments import Increments
 from xdiff._moments.inputs import Inputs
 from xdiff._moments.local_pilot import LocalPilot
 from xdiff._moments.ordinary import odd_stretches
+from xdiff._moments.outages import limit_to_memory
 from xdiff._moments.pilot import Pilot, Residuals
 from xdiff._moments.polynomial_pilot import PolynomialPilot
 from xdiff._moments.rows import Rows, padded
@@ -143,6 +144,7 @@ def take_survey(sample: Block, inputs: Inputs, whole: bool, groups: int, timing:
     ordered = [np.sort(np.where(present, values, np.nan).reshape(count, -1)) for values in states]
     ranges = _set_status(plans, ordered)
     set_clocks(plans, present, sample.times, timing)
+    limit_to_memory(plans, sample, inputs, timing)
 
     scale, hours = timing.scale, 0
     if timing.even and scale.tick < 1 / 16 and scale.weekday is not None and not present.all():
@@ -243,7 +245,7 @@ def _first_pilot(sample: Increments, ordered: Array, whole: bool) -> Pilot:
     common = (frame, cells, by_class, slope, pull, spent)
     if inputs.plain:
         return LocalPilot(*common, LocalPilot.flat(variance, cells.widths[0]))
-    return PolynomialPilot(*common, PolynomialPilot.flat(variance, inputs))
+    return PolynomialPilot(*common, *PolynomialPilot.flat(variance, inputs))
 
 
 def _periods(pilot: Pilot, usual: Array, scale: Scale) -> Array:

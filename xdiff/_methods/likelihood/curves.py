@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import special
 
-from xdiff._arrays import in_parts, map_arrays, put, ramp, take
+from xdiff._arrays import choose, in_parts, map_arrays, put, ramp, take
 from xdiff._methods.likelihood.averaging import (
     Posterior,
     Priors,
@@ -29,8 +29,12 @@ LINKS = (0.0, 0.5, 1.0)
 LONGEST_STEP = 2.0
 #: log σ² stays within this of its level, far beyond any fit, so that nothing overflows.
 WIDEST = 60.0
+#: The weight that a start spreads over all nodes, beside that of the data.
+_EVERYWHERE = 0.01
 #: How often the average over the links may be linearised anew. Only a σ² that vanishes needs it.
 _MOST_ROUNDS = 4
+#: A smoother curve may lose this much deviance for each function of the axis, as in Akaike's rule.
+_SMOOTHER = 2.0
 #: Links that differ by less than this χ² are not told apart.
 _ALIKE = 0.005
 #: Where a link runs out, σ² falls to this share of the last curve, and twice at most.
@@ -92,10 +96,16 @@ class Curves:
         return self.axis.table[..., : (self.split + 3) // 2] * self.unit[:, None, None]
 
     def coefficients(self, s: Array, b: Array) -> Array:
-        """Those nearest to curves at the nodes."""
+        """Those nearest to curves at the nodes. Nodes without data count too, or a projection
+        could miss them by any amount."""
         eta, beta = np.log(s / self.level[:, None]), b / self.unit[:, None]
-        found = self.axis.project(np.stack([eta, beta], -1))
-        return np.c_[found[..., 0], found[:, : (self.split + 3) // 2, 1]]
+        table, found = self.axis.table, []
+        weighted = (table * (self.axis.mass + _EVERYWHERE / s.shape[1])[..., None]).mT
+        gram = weighted @ table
+        for curve, size in ((eta, self.split), (beta, (self.split + 3) // 2)):
+            right = weighted[:, :size] @ curve[..., None]
+            found.append(np.linalg.solve(gram[:, :size, :size], right)[..., 0])
+        return np.hstack(found)
 
     def curves(self, theta: Array) -> tuple[Array, Array]:
         eta = (self.axis.table @ theta[:, : self.split, None])[..., 0]
@@ -135,7 +145,7 @@ def average_links(problem: PlainProblem, fitted: Posterior) -> tuple[NodePosteri
     That curve is the fit of the logarithm, and then the average itself if it lies far from there.
     """
     assert isinstance(problem.equation, Curves)
-    s, b = problem.equation.curves(fitted.mean[:, 0])
+    first = s, b = problem.equation.curves(fitted.mean[:, 0])
     weight = problem.equation.axis.mass * problem.nobs[:, None]
 
     def bend(ratio: Array) -> Array:
@@ -158,7 +168,29 @@ def average_links(problem: PlainProblem, fitted: Posterior) -> tuple[NodePosteri
             s = np.sqrt(s * before)
         again = _average_at(*take((problem, fitted, s, b), far))[0]
         posterior = put(far, again, posterior)
+    if (moved := bend(np.split(posterior.mean, 2, 1)[0] / first[0]) > 1).any():
+        checked = _unless_worse(*take((problem, fitted, system, posterior), moved))
+        posterior = put(moved, checked, posterior)
     return posterior, system
+
+
+def _unless_worse(
+    problem: PlainProblem, fitted: Posterior, system: System, averaged: NodePosterior
+) -> NodePosterior:
+    """The average, or else the fit of the logarithm if that is far nearer to the data.
+
+    Each round of the average is a full step with no safeguard, and a few wild rows at rare states
+    can lead it astray. The fit of the logarithm has converged.
+    """
+    equation = problem.equation
+    assert isinstance(equation, Curves)
+    own = average(system, equation.terms, fitted, final=True)
+    first = equation.curves(fitted.mean[:, 0])
+    loss = problem.deviance(*np.split(averaged.mean, 2, 1)) - problem.deviance(*first)
+    unlimited = np.zeros(1), np.full(1, np.exp(WIDEST))
+    logarithm = _at_nodes(equation, 0.0, unlimited, replace(own, mean=fitted.mean), system)
+    allowed = _SMOOTHER * equation.split * problem.observed.dispersion[:, 0]
+    return choose(loss < allowed, averaged, logarithm)
 
 
 def _average_at(

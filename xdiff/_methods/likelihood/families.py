@@ -23,7 +23,6 @@ from xdiff._methods.likelihood.plain_fit import (
     is_linearised,
     is_memoryless,
     problem_of,
-    working_at,
 )
 from xdiff._types import Array
 
@@ -170,7 +169,7 @@ def _fit(
     records["family_params"], records["family_cov"] = params, by_theta @ covariance @ by_theta.mT
     chance = np.where(batch.jumps.chance > 0, batch.jumps.chance, np.inf)[:, None]
     size = interpolate(rows.inputs[..., 0], nodes, jumps) * rows.step / chance
-    working = working_at(problem, s, b)
+    working = problem.working(s, b)
     records["llf"] = working.log_likelihood(rows, batch.jumps, size)
     describe_simulations(records, batch, working)
     return working.misfit(rows, edf.sum(1))

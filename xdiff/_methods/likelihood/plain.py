@@ -153,6 +153,16 @@ class PlainProblem:
         found = self.compare(*self.equation.curves(own), *self.equation.derivatives(own))
         return [System.about(theta[0], found.information[:, None], found.score[:, None])]
 
+    def working(self, s: Array, b: Array) -> Working:
+        none = np.empty((*s.shape, 0))
+        return self.compare(np.maximum(s, 1e-9 * s.max(1, keepdims=True)), b, none, none).working
+
+    def deviance(self, s: Array, b: Array) -> Array:
+        """−2 × the log quasi-likelihood of curves at the nodes, up to a constant."""
+        observed, working = self.observed, self.working(s, b)
+        V, square = (each[..., 0] + observed.floor for each in (working.covariance, working.square))
+        return (observed.variance_count * (np.log(V) + square / V)).sum((1, 2))
+
     def _cumulants(self, s: Array, b: Array, times: Array, ds: Array, db: Array) -> Cumulants:
         if self.exact:
             return cumulants(self.layout.nodes, s, b, times, self.layout.fastest(b), ds, db)

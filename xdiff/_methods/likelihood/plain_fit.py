@@ -85,11 +85,6 @@ def _balance(batch: Batch, axis: Axis, rate: Array) -> Balance:
     return Balance.on(axis, axis.mass * (weight * n)[:, None])
 
 
-def working_at(problem: PlainProblem, s: Array, b: Array) -> Working:
-    none = np.empty((*s.shape, 0))
-    return problem.compare(np.maximum(s, 1e-9 * s.max(1, keepdims=True)), b, none, none).working
-
-
 def fit_plain(
     records: Array,
     batch: Batch,
@@ -134,9 +129,9 @@ def fit_plain(
     x = batch.rows.inputs[..., 0]
     size = describe_states(records, batch, request, problem.equation.axis, x)
     s, b = finish_curves(records, batch, request, problem.layout.nodes, posterior, sizes)
-    working = working_at(problem, s, b)
+    working = problem.working(s, b)
     if linear.any() and exact:
-        working = choose(linear, working_at(replace(problem, exact=False), s, b), working)
+        working = choose(linear, replace(problem, exact=False).working(s, b), working)
     describe_checks(records, batch, working)
     records["llf"] = working.log_likelihood(batch.rows, batch.jumps, size)
     curves = partial(interpolate, nodes=problem.layout.nodes, values=np.array([s, b]))
@@ -187,7 +182,7 @@ def _solve(
     of_drift = (np.arange(len(order)) >= split)[:, None]
     orders = [np.where(of_drift, order, -1), np.where(of_drift, -1, order)]
     tests = tests_of(batch, [system] * 2, [fitted.sites] * 2, orders, caution=1.0)
-    working = working_at(problem, *np.split(posterior.mean, 2, 1))
+    working = problem.working(*np.split(posterior.mean, 2, 1))
     _conserve_variance(posterior, problem, working)
     misfit = np.transpose(working.misfit(batch.rows, posterior.edf.sum(1)))
     converged &= np.isfinite(posterior.covariance).all((1, 2))
@@ -211,7 +206,7 @@ def _conserve_variance(posterior: NodePosterior, problem: PlainProblem, working:
         ramp(inflation, *_SPELLS),
     )
     if spells.any():  # Those do not diffuse from state to state as the chain would have them.
-        linear = working_at(replace(problem, exact=False), *np.split(posterior.mean, 2, 1))
+        linear = replace(problem, exact=False).working(*np.split(posterior.mean, 2, 1))
         variance = variance + spells[:, None] * (linear.covariance[..., 0, 0] - variance)
     lost = (count * (working.square[..., 0, 0] - variance)).sum(1)
     surprise = ramp(np.abs(lost) / np.sqrt(2 * (count * variance**2).sum(1)), *_BEYOND_CHANCE)

@@ -24,6 +24,7 @@ from xdiff._moments.blocks import (
 )
 from xdiff._moments.clock import set_clocks
 from xdiff._moments.inputs import Inputs
+from xdiff._moments.outages import limit_to_memory
 from xdiff._paths import Paths, read_paths
 from xdiff._paths.conventions import selection
 from xdiff._paths.covariates import clocks_of
@@ -69,7 +70,7 @@ class Reading:
         axes = len(cells)
         positions = sample_positions(self.shape[axes:], math.prod(cells), 1)
         whole = tuple(slice(0, n) for n in self.shape[axes:])
-        context, timing = self.context, self.timing
+        context, inputs, timing = self.context, self.inputs, self.timing
 
         def read(*samples: Array, box: Box) -> Array:
             block = sample_block(samples, context.within((*box, *whole)), positions)
@@ -77,6 +78,7 @@ class Reading:
             plans = np.zeros(len(present), L.PLAN)
             plans["sampled"] = present.sum((1, 2))
             set_clocks(plans, present, block.times, timing)
+            limit_to_memory(plans, block, inputs, timing)
             plans["dt"][plans["sampled"] < 2] = np.nan
             return np.stack([plans[name] for name in CLOCK], -1).reshape(
                 *samples[0].shape[:axes], -1
