@@ -150,7 +150,7 @@ WIND = np.sin(series(DAYS)).rename("wind")
         (DAYS, [Cycle(n + 5, f"c{n}") for n in range(9)], "limit is 8"),
         (DAYS, WIND.rename(None), "needs a name"),
         (DAYS + pd.Timedelta("12h"), WIND, "shares no times"),
-        (np.arange(800), WIND, "shares no times"),
+        (np.arange(800), WIND, "has no dates"),
         (DAYS, 0 * WIND, "constant"),
         (DAYS, [WIND, (3 - 2 * WIND).rename("gust")], "repeats 'gust'"),
         (DAYS, ["time", WIND.copy(data=np.arange(800))], "repeats 'time'"),

@@ -47,12 +47,19 @@ def series(time, units=""):
     return data
 
 
+DAYS = dates("D", 5000)
 AXES = {
     **{freq: (dates(freq), "") for freq in ("6h", "D", "W", "28D", "30D", "B", "7ms", "3ns")},
     **{freq: (dates(freq), "") for freq in ("MS", "ME", "BME", "BMS", "QE", "YS", "YE")},
     "midmonth": (middles(dates("MS")), ""),
     "midmonth, in whole days": (middles(dates("MS")).floor("D"), ""),
     "the 15th": (dates("MS") + pd.Timedelta(days=14), ""),
+    "twice a month": (dates("SME"), ""),
+    "dekads": (DAYS[DAYS.day.isin([1, 11, 21])], ""),
+    "dekads, with no leap year yet": (DAYS[DAYS.day.isin([1, 11, 21])][:130], ""),
+    "8-day composites": (DAYS[DAYS.day_of_year % 8 == 1], ""),
+    "16-day composites, with no leap year yet": (DAYS[DAYS.day_of_year % 16 == 9][:112], ""),
+    "three days a week": (DAYS[DAYS.day_of_week.isin([0, 2, 4])], ""),
     "nanoseconds": (dates("D", unit="ns"), ""),
     "local days": (dates("D", tz="Europe/Paris", unit="ns"), ""),
     "local hours": (dates("h", 300, "2001-03-14", tz="Europe/Paris"), ""),
@@ -102,6 +109,17 @@ def test_values_absent_at_random_close_no_day():
     kept = np.random.default_rng(0).random(300) > 0.3
     found = cadence(series(dates("D")[kept]))
     np.testing.assert_array_equal(found.following("2000-12-31", 30), [dates("D", 30)])
+
+
+def test_the_rounding_of_float32_times_does_not_add_up(tmp_path):
+    stored = {"time": {"dtype": "f4", "units": "days since 1950-01-01"}}
+    series(dates("h", 900)).drop_attrs().to_netcdf(tmp_path / "hours.nc", encoding=stored)
+    found = cadence(xr.load_dataarray(tmp_path / "hours.nc"))
+    np.testing.assert_array_equal(found.following("2000-12-31 23:00", 99), [dates("h", 99)])
+
+
+def test_a_start_may_lie_beyond_the_reach_of_nanoseconds():
+    assert cadence(series(dates("D", unit="ns"))).parse("2500-01") == np.datetime64("2500-01-01")
 
 
 def test_paths_with_times_of_their_own():

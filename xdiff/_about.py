@@ -118,7 +118,7 @@ def about_of(
         else "data",
         chosen_K=request.K is None,
         reading={
-            "time_dim": str(paths.roles.time),
+            "time_dim": str(paths.time_name),
             "dt": dt,
             "max_gap": gap,
             "by": by if isinstance(by, str) else None,

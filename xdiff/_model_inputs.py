@@ -26,7 +26,8 @@ def driver_names(covariates: Any) -> list[Hashable]:
     """The names under which drivers may stand among the data's own variables."""
     items = covariates if isinstance(covariates, list | tuple) else [covariates]
     names = [item if isinstance(item, str) else getattr(item, "name", None) for item in items]
-    return [name for name in names if name not in (None, "season", "hour", "time", "memory")]
+    # A column named "season" or "hour" says what the covariate says, and is no state either.
+    return [name for name in names if name not in (None, "time", "memory")]
 
 
 def refuse_sentinels(drivers: dict[str, Any], paths: Paths) -> None:

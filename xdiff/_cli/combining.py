@@ -1,6 +1,8 @@
 """Several files as one Dataset: split by variable, member, forecast step, time or region."""
 
+import itertools
 from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
 
 import pandas as pd
 import xarray as xr
@@ -11,16 +13,65 @@ from xdiff._paths.dims import PATH_NAMES, holds_dates, named_like_time
 
 def combine(files: Sequence[xr.Dataset]) -> xr.Dataset:
     """The files joined by their coordinates, whatever their order."""
+    files = _with_one_time(files)
     _check_units(files)
     kinds = _grouped(files, [frozenset(file.data_vars) for file in files])
     try:
         joined = [_join_alike(alike) for alike in kinds]
-        return xr.merge(joined, compat="minimal", join="outer", combine_attrs="drop_conflicts")
+        return joined[0] if len(joined) == 1 else _merged(joined)
     except ValueError as error:
         raise ValueError(
             "The files cannot be combined by their coordinates. They must differ in their "
             f"variables, times, members or regions, and otherwise agree ({error})"
         ) from None
+
+
+def _with_one_time(files: Sequence[xr.Dataset]) -> Sequence[xr.Dataset]:
+    """Files whose only index of times has the first's name, and is in the first's calendar."""
+    times = [[dim for dim in file.indexes if is_time(dim, file.variables[dim])] for file in files]
+    if any(len(dims) != 1 for dims in times):
+        return files
+    (name,) = times[0]
+    if not all(
+        name in dims or name not in f.variables for f, dims in zip(files, times, strict=True)
+    ):
+        return files
+    files = [file.rename({dim: name}) for file, (dim,) in zip(files, times, strict=True)]
+    calendars = {file[name].dt.calendar for file in files if _is_decoded(file.indexes[name])}
+    if len(calendars) > 1:
+        raise ValueError(
+            f"The files are in the calendars {sorted(calendars)}. Convert them to one."
+        )
+    return files
+
+
+def _is_decoded(index: pd.Index) -> bool:
+    return isinstance(index, pd.DatetimeIndex | xr.CFTimeIndex)
+
+
+def _merged(parts: list[xr.Dataset]) -> xr.Dataset:
+    """Files of unlike variables, without the coordinates on which they differ, as in height."""
+    parts = [_without_repeats(part) for part in parts]
+    for first, second in itertools.combinations(parts, 2):
+        for dim in set(first.indexes) & set(second.indexes):
+            apart = not set(first.data_vars) & set(second.data_vars)
+            if apart and not first.indexes[dim].isin(second.indexes[dim]).any():
+                raise ValueError(
+                    f"{[*first.data_vars]} and {[*second.data_vars]} share no labels of {dim!r}"
+                )
+    options: dict[str, Any] = {"join": "outer", "combine_attrs": "drop_conflicts"}
+    coords = xr.merge([part.coords.to_dataset() for part in parts], "minimal", **options).coords
+    values = xr.merge([part.reset_coords(drop=True) for part in parts], "no_conflicts", **options)
+    return values.assign_coords(coords)
+
+
+def _without_repeats(part: xr.Dataset) -> xr.Dataset:
+    """Only unique labels can be aligned, and files may overlap."""
+    for dim, index in part.indexes.items():
+        if index.has_duplicates:
+            first, last = (part.drop_duplicates(dim, keep=keep) for keep in ("first", "last"))
+            part = xr.merge([first, last], "no_conflicts", "outer")
+    return part
 
 
 def _check_units(files: Sequence[xr.Dataset]) -> None:

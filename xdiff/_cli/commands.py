@@ -69,11 +69,13 @@ def _fit(arguments: argparse.Namespace) -> None:
         if arguments.covariates:
             options["covariates"] = _covariates(files, arguments.covariates)
         drivers = [name for name in options.get("covariates", ()) if name not in _BUILT_IN]
-        aside = [*drivers, *_given(arguments, "by", "time_dim").values()]
-        state = reading.state_variables(files, arguments.var, aside)
+        aside = [*_given(arguments, "by", "time_dim").values()]
+        state = reading.state_variables(files, arguments.var, [*drivers, *aside])
         if both := [name for name in state if name in drivers]:
             raise ValueError(f"{both[0]!r} cannot be in both --var and --covariates. Choose one.")
-        data = _selected(reading.gather(files, state, aside), arguments)
+        data = _selected(
+            reading.gather(files, state, aside, drivers, arguments.time_dim), arguments
+        )
         stack.enter_context(progress_bar())
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore", ModelWarning)  # The summary says the same.
@@ -98,17 +100,25 @@ def _forecast(arguments: argparse.Namespace) -> None:
     results: Any = open_results(arguments.file)
     options = _given(arguments, "n_paths", "rng") | _future(arguments.at, results)
     with reading.opened(arguments.files) as files:
+        about, drivers = results._model.about, _drivers(results)
+        files = [reading.spelled(file, [*results.names, *drivers]) for file in files]
         held = {name for file in files for name in file.variables}
         if arguments.var is None and set(results.names) <= held:
             state = list(results.names)
         else:
-            state = reading.state_variables(files, arguments.var)
-        # Any other variable may be a driver or the labels of the fit's groups.
-        others = [name for file in files for name in reading.data_variables(file)]
-        history = _selected(reading.gather(files, state, dict.fromkeys(others)), arguments)
+            state = reading.state_variables(files, arguments.var, drivers)
+        time_dim = about.reading["time_dim"]
+        if not any(time_dim in (*file.dims, *file.variables) for file in files):
+            time_dim = arguments.time_dim
+        aside = [name for name in (about.group_dim, about.reading["by"], time_dim) if name in held]
+        history = reading.gather(files, state, dict.fromkeys(aside), drivers, time_dim)
+        if len(state) == len(results.names) > 1 and set(state) != set(results.names):
+            history = history.rename(dict(zip(state, results.names, strict=True)))
+            state = list(results.names)
+        history = _selected(history, arguments)
         if arguments.init:
             first = history if isinstance(history, xr.DataArray) else history[state[0]]
-            options["init"] = _starts(first, arguments.init, arguments.time_dim)
+            options["init"] = _starts(first, arguments.init, arguments.time_dim or time_dim)
         forecast = results.forecast(history, arguments.n_steps, **options)
         _save(forecast, arguments.output)
         if arguments.plot:
@@ -174,14 +184,19 @@ def _selected(dataset: xr.Dataset, arguments: argparse.Namespace) -> Any:
     return reading.simplest(dataset)
 
 
+def _drivers(results: Any) -> list[Hashable]:
+    return [each.keyword for each in results._model.covariates if each.kind == "driver"]
+
+
 def _future(texts: list[str], results: Any) -> dict[str, Any]:
     """The argument ``at``, from constants written as NAME=VALUE and from the drivers in files."""
-    drivers = [each.keyword for each in results._model.covariates if each.kind == "driver"]
+    drivers = _drivers(results)
     at: dict[Hashable, Any] = {}
     for text in texts:
         name, equals, value = text.partition("=")
         if not equals or Path(text).exists():
-            with reading.opened([text]) as (file,):
+            with reading.opened([text]) as (opened,):
+                file = reading.spelled(opened, drivers)
                 # A file without any driver is passed on whole, for the error to name its variables.
                 held = reading.numeric_variables([file])
                 names = [name for name in drivers if name in held] or held

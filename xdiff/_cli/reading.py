@@ -11,6 +11,8 @@ import xarray as xr
 
 from xdiff._cli.combining import combine
 from xdiff._paths.conventions import bounds_of, is_time, with_coordinates
+from xdiff._paths.dims import assign_roles
+from xdiff._paths.drivers import as_driver, matched
 
 #: A larger file is read in chunks, if dask is installed.
 _IN_MEMORY = 1 << 29
@@ -95,17 +97,53 @@ def _choices(files: Sequence[xr.Dataset]) -> str:
 
 
 def gather(
-    files: Sequence[xr.Dataset], state: Sequence[Hashable], aside: Collection[Hashable] = ()
+    files: Sequence[xr.Dataset],
+    state: Sequence[Hashable],
+    aside: Collection[Hashable] = (),
+    drivers: Collection[Hashable] = (),
+    time_dim: Hashable | None = None,
 ) -> xr.Dataset:
-    """One Dataset of the state and the time's bounds, with ``aside`` among its coordinates."""
+    """One Dataset of the state and the time's bounds, with the others among its coordinates.
+
+    A driver from files of its own is matched to the state's labels and times, as `fit` does it.
+    """
     for name in state:
         if any(name in file.indexes for file in files):
             raise ValueError(f"{name!r} labels a dimension, so it is no state. {_choices(files)}")
-    aside = [name for name in aside if name not in state]
-    parts = [part for file in files if (part := _part(file, state, aside)).data_vars]
-    whole = parts[0] if len(parts) == 1 else combine(parts)
+    files = [spelled(file, [*state, *drivers]) for file in files]
+    own = [file for file in files if any(name in file.variables for name in state)]
+    beside = [name for name in drivers if any(_lies_along(file, name, state) for file in own)]
+    aside = [name for name in (*aside, *beside) if name not in state]
+    whole = _joined(files, state, aside)
     whole = whole.set_coords([name for name in aside if name in whole])
-    return whole[[*state, *_time_bounds(whole, whole[list(state)].coords)]]
+    whole = whole[[*state, *_time_bounds(whole, whole[list(state)].coords)]]
+    for name in drivers:
+        if name not in beside and any(name in file.variables for file in files):
+            widest = max((whole[each] for each in state), key=lambda array: array.ndim)
+            driver = as_driver(_joined(files, [name], [])[name], name)
+            whole = whole.assign_coords(
+                {name: matched(driver, *assign_roles(widest, time_dim, ()))}
+            )
+    return whole
+
+
+def spelled(file: xr.Dataset, names: Sequence[Hashable]) -> xr.Dataset:
+    """The file, with those of ``names`` that it has only in another letter case renamed."""
+    absent = {str(name).lower(): name for name in names if name not in file.variables}
+    others = {str(name).lower(): name for name in file.data_vars if name not in names}
+    return file.rename({others[key]: name for key, name in absent.items() if key in others})
+
+
+def _lies_along(file: xr.Dataset, name: Hashable, state: Sequence[Hashable]) -> bool:
+    dims = {dim for each in state if each in file.variables for dim in file[each].dims}
+    return name in file.variables and set(file[name].dims) <= dims
+
+
+def _joined(
+    files: Sequence[xr.Dataset], state: Sequence[Hashable], aside: Sequence[Hashable]
+) -> xr.Dataset:
+    parts = [part for file in files if (part := _part(file, state, aside)).data_vars]
+    return parts[0] if len(parts) == 1 else combine(parts)
 
 
 def _part(file: xr.Dataset, state: Sequence[Hashable], aside: Sequence[Hashable]) -> xr.Dataset:

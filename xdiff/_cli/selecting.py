@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from xdiff._paths.conventions import is_time, middles
-from xdiff._paths.dims import holds_dates
+from xdiff._paths.dims import holds_dates, is_longitude
 from xdiff._paths.stamps import dated_for
 
 #: The start of a date, as opposed to a number: a year and a month.
@@ -87,8 +87,7 @@ def _by_label(array: xr.DataArray, dim: Hashable, value: str) -> xr.DataArray:
     )
     convert: Any = float if kind in "iuf" else pd.Timedelta if kind == "m" else str
     ends = [convert(part) if part else None for part in parts]
-    units = str(array[dim].attrs.get("units"))
-    longitude = str(dim).lower() in ("lon", "longitude") or "east" in units
+    longitude = is_longitude(dim, array[dim].attrs)
     if longitude and kind in "iuf" and len(ends) == 2 and None not in ends:
         west, east = map(float, parts)  # Eastward, across any seam.
         reach = east - west if east >= west else (east - west) % 360

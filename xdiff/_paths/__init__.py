@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from xdiff._paths.conventions import middles, time_methods
-from xdiff._paths.dims import Roles, assign_roles
+from xdiff._paths.dims import Roles, assign_roles, find_stamps
 from xdiff._paths.groups import Groups, aligned, read_groups
 from xdiff._paths.order import Ordering
 from xdiff._paths.stamps import Scale, read_stamps, to_ticks
 from xdiff._paths.state import State, read_state
+from xdiff._paths.tables import on_rows, with_dates
 from xdiff._paths.timing import Duration, Timing, read_timing
 from xdiff._paths.values import checked, default_fill, laid_out
 from xdiff._types import Array
@@ -71,6 +73,18 @@ class Paths:
         if self.ticks is None or self.ticks.dtype.kind != "i":
             return 0
         return int(self.ticks.flat[0])
+
+    @property
+    def time_name(self) -> Hashable:
+        """The ``time_dim=`` that finds these times again."""
+        time, stamps = self.roles.time, self.roles.stamps
+        return time if stamps == find_stamps(self.source, time) else stamps
+
+    @property
+    def lacks_bounds(self) -> bool:
+        """Whether the time names bounds that the input does not hold, as a DataArray cannot."""
+        said = {} if self.times is None else self.times.encoding | self.times.attrs
+        return "bounds" in said and said["bounds"] not in (self.state.dataset or ())
 
     @property
     def several(self) -> bool:
@@ -150,6 +164,8 @@ def read_paths(
     source, roles = assign_roles(state.widest, time_dim, path_dim)
     components = _components(state, source, roles)
     times = _times(state, source, roles)
+    by = with_dates(by) if isinstance(by, pd.Series) else by
+    by = on_rows(by, source, roles) if state.table and isinstance(by, pd.Series) else by
     groups = None if by is None else read_groups(_dated(source, roles, times, by), by, roles)
 
     ticks, scale, ordering = None, Scale(), None

@@ -5,6 +5,8 @@ a zone), and since zero for durations. Numbers that have no unit of time stay as
 """
 
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,6 +55,16 @@ def zone_name(zone: Any) -> str | None:
     return "tzlocal()" if "tzlocal" in str(zone) else str(zone)
 
 
+def refuse_unclear_dates(labels: Iterable[Any]) -> None:
+    """pandas would guess the order of 01/02/2020, and anew for each date."""
+    for label in labels:
+        if isinstance(label, str) and re.match(r"\s*\d\d?[-/.]\d\d?[-/.]\d", label):
+            raise ValueError(
+                f"In a date such as {label!r}, the day or the month may come first. Write dates "
+                "as YYYY-MM-DD."
+            )
+
+
 def as_index(labels: Any) -> pd.Index:
     """Labels of any shape as a flat index, which keeps their zone or period."""
     if isinstance(labels, xr.DataArray | xr.Variable):
@@ -74,7 +86,8 @@ class TimeAxis:
     #: None if the labels are not dates.
     calendar: str | None = None
     zone: str | None = None
-    #: The resolution of datetimes and durations, the frequency of periods, or the digits' format.
+    #: The resolution of datetimes and durations, the frequency of periods, the digits' format, or
+    #: the unit of a count without dates.
     spelling: str = ""
     #: A count n stands at ``origin + n * length`` on the fixed axis.
     length: float = 1.0
@@ -83,6 +96,11 @@ class TimeAxis:
     @property
     def year(self) -> float:
         return year_length(self.calendar)
+
+    @property
+    def timed(self) -> bool:
+        """Whether the fixed axis counts days."""
+        return bool(self.calendar or self.spelling)
 
     @property
     def attrs(self) -> dict[str, str]:
@@ -138,10 +156,12 @@ class TimeAxis:
             return utc.strftime(self.spelling).astype(np.int64).to_numpy().reshape(shape)
         if self.form == "period":
             index = utc.to_period(self.spelling)
-        elif self.zone:
-            index = utc.as_unit(self.spelling).tz_localize("UTC").tz_convert(self.zone)
         else:
-            return utc.as_unit(self.spelling).to_numpy().reshape(shape)
+            with suppress(pd.errors.OutOfBoundsDatetime):  # Nanoseconds end in the year 2262.
+                utc = utc.as_unit(self.spelling)
+            if not self.zone:
+                return utc.to_numpy().reshape(shape)
+            index = utc.tz_localize("UTC").tz_convert(self.zone)
         return index if len(shape) == 1 else index.to_numpy(object).reshape(shape)
 
     def dates(self, numbers: Array) -> Array:
@@ -163,6 +183,34 @@ class TimeAxis:
         utc = pd.DatetimeIndex(seconds.ravel().view("M8[s]"), tz="UTC")
         shown = utc.tz_convert(self.zone).tz_localize(None).asi8.reshape(seconds.shape)
         return (numbers + (shown - seconds) * _GRAINS_IN_SECOND) / _GRAINS_IN_DAY
+
+    def from_local(self, shown: Array) -> Array:
+        """The inverse of ``local``."""
+        if self.zone is None:
+            return shown
+        return self.numbers(np.datetime64(0, "us") + _durations(shown))
+
+    def same_dates(self, other: "TimeAxis", numbers: Array) -> Array:
+        """The places of the dates that stand at ``numbers`` on another axis.
+
+        A date that this calendar lacks, such as 30 February, is NaN.
+        """
+        kinds = {(a.form == "months", a.year, a.calendar == "julian") for a in (self, other)}
+        if len(kinds) == 1 or None in (self.calendar, other.calendar):
+            return numbers
+        places, present = np.full(numbers.shape, np.nan), np.flatnonzero(~np.isnan(numbers))
+        dates = dict(zip(present, other.dates(numbers[present]), strict=True))
+        if self.form != "months":
+            dates = {k: own for k, date in dates.items() if (own := self._if_a_date(date))}
+        own_axis = self if self.form == "months" else TimeAxis("cftime", self.calendar)
+        places[list(dates)] = own_axis.numbers(np.array(list(dates.values()), object))
+        return places
+
+    def _if_a_date(self, date: cftime.datetime) -> cftime.datetime | None:
+        try:
+            return self.cftime_of(date)
+        except ValueError:
+            return None
 
     def years(self, numbers: Array) -> Array:
         """Years since 1970 by the calendar: whole on each 1 January, and linear in between."""
@@ -188,6 +236,7 @@ class TimeAxis:
             index = pd.DatetimeIndex(pd.to_datetime(text, format=self.spelling))
         elif not isinstance(index, pd.DatetimeIndex):
             dates = [d.isoformat() if isinstance(d, cftime.datetime) else d for d in index]
+            refuse_unclear_dates(dates[:1])
             try:
                 aware = pd.Timestamp(dates[0]).tz is not None
                 index = pd.to_datetime(dates, format="mixed", utc=aware)

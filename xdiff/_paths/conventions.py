@@ -12,7 +12,7 @@ from xdiff._paths.ragged import layout_variables, particle_ids, unpack_ragged
 from xdiff._paths.units import time_unit_named
 
 #: ISO 8601, in which WRF and MPAS write an underscore before the time of day.
-_DATE_AS_TEXT = re.compile(r"\d{4}-\d\d-\d\d([T_ ]\d\d:\d\d.*)?")
+_DATE_AS_TEXT = re.compile(r"\d{4}-(0[1-9]|1[0-2])(-\d\d([T_ ]\d\d:\d\d.*)?)?")
 
 
 def with_coordinates(dataset: xr.Dataset, also: Collection[Hashable] = ()) -> xr.Dataset:
@@ -109,13 +109,31 @@ def _times_from_text(dataset: xr.Dataset) -> dict[Hashable, xr.Variable]:
     for name, variable in dataset.variables.items():
         if variable.dtype.kind not in "SUO" or not variable.size or not named_like_time(name):
             continue
-        first = np.asarray(variable[(0,) * variable.ndim].values).item()
-        first = first.decode("ascii", "replace") if isinstance(first, bytes) else first
-        if isinstance(first, str) and _DATE_AS_TEXT.fullmatch(first.strip()):
-            text = pd.Index(variable.values.astype(str).ravel()).str.strip().str.replace("_", "T")
-            dates = pd.to_datetime(text, format="ISO8601", utc=True).tz_localize(None)
-            found[name] = xr.Variable(variable.dims, dates.to_numpy().reshape(variable.shape))
+        if (dates := dates_in_text(pd.Index(variable.values.ravel()))) is not None:
+            utc = dates if dates.tz is None else dates.tz_convert(None)
+            found[name] = xr.Variable(variable.dims, utc.to_numpy().reshape(variable.shape))
     return found
+
+
+def dates_in_text(labels: pd.Index) -> pd.DatetimeIndex | None:
+    """ISO text as dates, or None. One offset from UTC is their zone; several give UTC."""
+    first = labels[labels.notna().argmax()]
+    first = first.decode("ascii", "replace") if isinstance(first, bytes) else first
+    if not (isinstance(first, str) and _DATE_AS_TEXT.fullmatch(first.strip())):
+        return None
+    text = pd.Index(labels.to_numpy().astype(str)).str.strip().str.replace("_", "T")
+    try:
+        dates = pd.to_datetime(text, format="ISO8601", utc=True)
+    except ValueError:
+        bad = text[pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce").isna()]
+        raise ValueError(
+            f"The times are dates such as {first!r}, but {str(bad[-1])!r} is none. Mend or drop "
+            "its row."
+        ) from None
+    zone = pd.Timestamp(text[dates.notna().argmax()]).tz
+    if zone is None:
+        return dates.tz_localize(None)
+    return dates.tz_convert(zone) if text[dates.notna()].str[-6:].nunique() == 1 else dates
 
 
 def _with_trajectory_ids(dataset: xr.Dataset) -> xr.Dataset:

@@ -1,7 +1,7 @@
 """``covariates=``: what b and σ² may depend on, beside the state."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
@@ -114,6 +114,13 @@ class Covariate:
                 f"The covariate {self.keyword!r} was fitted in the {self.axis.calendar} calendar, "
                 f"and these data are in {own.calendar}. Convert them with convert_calendar."
             )
+        zones = {own.zone, self.axis.zone}
+        if None in zones and zones - {None, "UTC"} and self.follows in ("day", "period"):
+            raise ValueError(
+                f"The covariate {self.keyword!r} was fitted in {self.axis.zone or 'no time zone'}, "
+                f"and these data are in {own.zone or 'none'}, so their times of day may differ. "
+                "Add or remove their zone with tz_localize."
+            )
         # Local time is that of the place where the fit was made.
         axis = replace(own, zone=own.zone and (self.axis.zone or own.zone))
         return _Along(replace(self, axis=axis), Ruler.of(paths))
@@ -167,20 +174,27 @@ class _Along:
     covariate: Covariate
     ruler: Ruler
     origin: int = 0
+    #: Added to the numbers.
+    shift: float = 0.0
 
     def __call__(self, ticks: Array) -> Array:
-        return self.covariate.number_at_place(self.ruler(np.add(ticks, self.origin)))
+        return self.covariate.number_at_place(self.ruler(np.add(ticks, self.origin))) + self.shift
 
 
 def clocks_of(
-    covariates: Iterable[Covariate], paths: Paths
-) -> tuple[Callable[[Array], Array], ...]:
+    covariates: Sequence[Covariate], paths: Paths, shifts: Sequence[float] | None = None
+) -> tuple[_Along, ...]:
     """For each cycle and for time, the function to its numbers from the ticks of a block.
 
-    Those count from ``paths.origin``.
+    Those count from ``paths.origin``. ``shifts`` are those of a fit to monthly means: new means
+    get the numbers that they would have had, were they stamped where in the month the fit's were.
     """
-    clocks = (each.along(paths) for each in covariates if each.kind in ("cycle", "time"))
-    return tuple(replace(clock, origin=paths.origin) for clock in clocks)
+    clocks = []
+    for k, each in enumerate(covariates):
+        if each.kind in ("cycle", "time"):
+            shift = 0.0 if shifts is None else each.shift_of_means(paths) - shifts[k]
+            clocks.append(replace(each.along(paths), origin=paths.origin, shift=shift))
+    return tuple(clocks)
 
 
 def read_covariates(

@@ -1,7 +1,8 @@
 """Which dimension is time, which are pooled as paths, and which are fitted separately."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -49,6 +50,10 @@ def named_like_time(name: Hashable) -> bool:
     word = str(name).lower()
     parts = word.replace("-", "_").split("_")
     return word in _TIME_NAMES or any(p.startswith("time") or p.endswith("time") for p in parts)
+
+
+def is_longitude(name: Hashable, attrs: Mapping[Any, Any]) -> bool:
+    return str(name).lower() in ("lon", "longitude") or "east" in str(attrs.get("units"))
 
 
 def instance_role(data: xr.DataArray | xr.Dataset, dim: Hashable) -> str | None:
@@ -144,7 +149,7 @@ def _named_time(
     """The dimension and the coordinate of time, from the name of either."""
     name = resolve(time_dim, [*array.dims, *array.coords], "time_dim")
     if name in array.dims:
-        return name, _find_stamps(array, name)
+        return name, find_stamps(array, name)
     along = list(array[name].dims)
     if len(along) > 1:
         along = _along_features(array, [dim for dim in along if dim in free])
@@ -156,7 +161,8 @@ def _named_time(
     return along[0], name
 
 
-def _find_stamps(array: xr.DataArray, time: Hashable) -> Hashable | None:
+def find_stamps(array: xr.DataArray, time: Hashable) -> Hashable | None:
+    """The coordinate that holds the times along a dimension."""
     coords = array.coords.variables
     if time in coords and _measures_time(coords[time]):
         return time
@@ -213,7 +219,7 @@ def assign_roles(
 
     if time_dim is None:
         time = _find_time(array, free)
-        stamps = _find_stamps(array, time)
+        stamps = find_stamps(array, time)
         _refuse_joined_paths(array, time, stamps)
     else:
         time, stamps = _named_time(array, time_dim, free)

@@ -10,13 +10,15 @@ import xarray as xr
 
 from xdiff._paths import Paths
 from xdiff._paths.axis import as_index
+from xdiff._paths.dims import Roles, find_stamps, holds_dates
 from xdiff._paths.groups import aligned
+from xdiff._paths.matching import Times, at_labels, at_times
 from xdiff._paths.ruler import head_of
-from xdiff._paths.stamps import read_stamps
-from xdiff._paths.values import checked
+from xdiff._paths.tables import from_pandas, on_rows
+from xdiff._paths.values import checked, without_fills
 
-#: Two stamps are the same time within this part of the data's shortest step.
-_SAME_TIME = 1e-3
+#: A driver that has a smaller share of the times in its reach is on other stamps than the data.
+_FEWEST_TIMES = 0.5
 #: Two drivers whose correlation is this close to ±1 differ by rounding alone, even in float32.
 _SAME_VALUES = 1e-9
 #: Repeats are looked for in about this many values.
@@ -43,119 +45,94 @@ def named_driver(item: Any, paths: Paths, source: xr.Dataset | pd.DataFrame | No
     if item.name is None:
         raise ValueError("A driver needs a name, for its dimension in results: use rename('name').")
     if isinstance(item, pd.Series):
-        time, index = paths.roles.time, item.index
-        numeric = pd.api.types.is_numeric_dtype(item.dtype)
-        values = item.to_numpy(float, na_value=np.nan) if numeric else item.to_numpy()
-        unlabelled = isinstance(index, pd.RangeIndex) and paths.timing.scale.axis.form != "number"
-        coords = {} if unlabelled else {time: index.rename(time)}
-        item = xr.DataArray(values, coords, (time,), name=item.name, attrs=item.attrs)
+        item = on_rows(item, paths.source, paths.roles) if paths.state.table else item
+        counted = paths.timing.scale.axis.form == "number"
+        return as_driver(item, item.name, paths.roles.time, counted)
+    return as_driver(item, item.name)
+
+
+def as_driver(
+    item: xr.DataArray | pd.Series, name: Hashable, time: Hashable = "time", counted: bool = False
+) -> xr.DataArray:
+    """Decoded floats. A Series runs along ``time``; a range labels it if that is ``counted``."""
+    if isinstance(item, pd.Series):
+        index, item = item.index, from_pandas(item)["values"]
+        if isinstance(index, pd.MultiIndex):
+            item = item.unstack()
+        elif isinstance(index, pd.RangeIndex):
+            item = xr.DataArray(
+                item.data, {time: index} if counted else {}, [time], attrs=item.attrs
+            )
+        else:
+            item = item.rename({item.dims[0]: time})
     if item.dtype.kind not in "iufb":
         raise TypeError(
-            f"The driver {item.name!r} holds {item.dtype} values, and a driver must be numbers. "
+            f"The driver {name!r} holds {item.dtype} values, and a driver must be numbers. "
             "To fit each of its labels apart, use by=."
         )
-    return checked(item.astype(float) if item.dtype.kind == "b" else item)
+    item = item.astype(float) if item.dtype.kind == "b" else item
+    return without_fills(checked(item)).rename(name)
 
 
 def read_driver(driver: xr.DataArray, paths: Paths) -> Any:
     """Its values with the axes of ``paths.values``, of length one where it does not vary."""
-    data, roles, name = paths.source, paths.roles, driver.name
-    driver = driver.astype(float, copy=False)
-    foreign = [dim for dim in driver.dims if dim not in data.dims]
-    driver = driver.squeeze([dim for dim in foreign if driver.sizes[dim] == 1])
-    own_time = _own_time(driver, paths)
-    if extra := [dim for dim in driver.dims if dim not in roles.order and dim != own_time]:
-        raise ValueError(
-            f"The driver {name!r} has dimensions {extra} that the data lack. Select them away."
-        )
-    for dim in driver.dims:
-        if dim == own_time:
-            continue
-        if dim in driver.indexes and dim in data.indexes:
-            driver = _at_labels(driver, dim, data.indexes[dim])
-        elif driver.sizes[dim] != data.sizes[dim]:
-            raise ValueError(
-                f"The driver {name!r} has {driver.sizes[dim]:,} entries along {dim!r} and the data "
-                f"have {data.sizes[dim]:,}, without labels on both to align them. Give both labels."
-            )
-    variable = driver.variable if own_time is None else _at_times(driver, own_time, paths)
-    values = aligned(variable, roles).data
+    values = aligned(matched(driver, paths.source, paths.roles), paths.roles).data
     if paths.ordering is not None and values.shape[-1] > 1:
-        values = paths.ordering.take(values)
+        try:
+            values = paths.ordering.take_values(values)
+        except ValueError as error:
+            raise ValueError(f"The driver {driver.name!r} is ambiguous. {error}") from None
     return values.reshape((1,) * (paths.values.ndim - values.ndim) + values.shape)
 
 
-def _own_time(driver: xr.DataArray, paths: Paths) -> Hashable | None:
-    """The driver's dimension whose labels have to be matched with the data's stamps, if any."""
-    roles, data = paths.roles, paths.source
+def matched(driver: xr.DataArray, data: xr.DataArray, roles: Roles) -> xr.Variable:
+    """The driver over some of the data's dimensions, at their labels and in their order."""
+    name, spelled = driver.name, {str(dim).lower(): dim for dim in data.dims}
+    foreign = [dim for dim in driver.dims if dim not in data.dims]
+    driver = driver.rename({d: spelled[key] for d in foreign if (key := str(d).lower()) in spelled})
+    driver = driver.squeeze([d for d, n in driver.sizes.items() if n == 1 and d not in data.dims])
+    stamps = _own_stamps(driver, data, roles)
+    dims = [dim for dim in driver.dims if stamps is None or dim not in driver[stamps].dims]
+    if extra := [dim for dim in dims if dim not in data.dims]:
+        raise ValueError(
+            f"The driver {name!r} has dimensions {extra} that the data lack. Select them away."
+        )
+    driver = at_labels(driver, data, dims, f"The driver {name!r}")
+    for dim in (dim for dim in dims if driver.sizes[dim] != data.sizes[dim]):
+        raise ValueError(
+            f"The driver {name!r} has {driver.sizes[dim]:,} entries along {dim!r} and the data "
+            f"have {data.sizes[dim]:,}, without labels on both to align them. Give both labels."
+        )
+    if stamps is None:
+        return driver.variable
+    wanted = data[roles.stamps].variable.transpose(..., roles.time)
+    variable, share = at_times(driver, stamps, Times.of(wanted, roles.stamps), wanted.dims)
+    if share < _FEWEST_TIMES:
+        ours, theirs = as_index(wanted).dropna(), as_index(driver[stamps]).dropna()
+        raise ValueError(
+            f"The driver {name!r} shares {'few' if share else 'no'} times with the data: it has "
+            f"{len(theirs):,} from {theirs.min()} to {theirs.max()}, and they {len(ours):,} from "
+            f"{ours.min()} to {ours.max()}. Put it on their stamps, for example with "
+            "reindex(..., method='ffill')."
+        )
+    return variable
+
+
+def _own_stamps(driver: xr.DataArray, data: xr.DataArray, roles: Roles) -> Hashable | None:
+    """The driver's coordinate of times, if those have to be matched with the data's."""
     if roles.stamps is None:
         return None
-    if roles.time in driver.dims:
-        if roles.time not in driver.indexes:
-            return None
-        if roles.time in data.indexes:
-            same = driver.indexes[roles.time].equals(data.indexes[roles.time])
-            return None if same or roles.stamps != roles.time else roles.time
-        return roles.time
-    foreign = [dim for dim in driver.dims if dim not in data.dims and dim in driver.indexes]
-    dated = paths.timing.scale.axis.calendar is not None
-    times = [dim for dim in foreign if dim == roles.stamps or driver[dim].dtype.kind not in "iufU"]
-    times = times or ([] if dated or driver.ndim > 1 else foreign)
-    return times[0] if len(times) == 1 else None
-
-
-def _at_labels(driver: xr.DataArray, dim: Hashable, labels: pd.Index) -> xr.DataArray:
-    if driver.indexes[dim].equals(labels):
-        return driver
-    if not labels.isin(driver.indexes[dim]).any():
-        raise ValueError(
-            f"The driver {driver.name!r} shares no labels of {dim!r} with the data. Put it on "
-            "theirs, for example with interp_like."
-        )
-    return driver.reindex({dim: labels})
-
-
-def _at_times(driver: xr.DataArray, dim: Hashable, paths: Paths) -> xr.Variable:
-    """The driver at each of the data's stamps, and NaN where it has no such time."""
-    axis, stamps = paths.timing.scale.axis, paths.source[paths.roles.stamps].variable
-    wanted, own = read_stamps(stamps, paths.roles.stamps), driver[dim].variable
-    places = wanted.scale.origin + wanted.numbers * wanted.scale.tick
-    try:
-        # A count in units of its own, such as "days since 1990", says where it stands.
-        counted = own.dtype.kind in "iuf" and "units" in own.attrs and paths.timing.scale.timed
-        theirs = read_stamps(own, dim) if counted else None
-        given = (
-            axis.numbers(own)
-            if theirs is None
-            else theirs.scale.origin + theirs.numbers * theirs.scale.tick
-        )
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"The driver {driver.name!r} shares no times with the data. {error}"
-        ) from None
-    index = pd.Index(given)
-    kept = np.flatnonzero(~index.duplicated() & index.notna())
-    if index.has_duplicates:
-        first = kept[index[kept].get_indexer(index)][index.notna()]
-        variable = driver.variable
-        if not variable.isel({dim: first}).equals(variable.isel({dim: index.notna()})):
-            raise ValueError(
-                f"The driver {driver.name!r} has two different values at a repeated time. Keep "
-                "one with drop_duplicates, or average them."
-            )
-    kept = kept[np.argsort(given[kept])]
-    shortest = paths.ordering.shortest if paths.ordering else 0.0
-    tolerance = max(_SAME_TIME * np.nan_to_num(shortest) * wanted.scale.tick, 0.0)
-    found = index[kept].get_indexer(places.ravel(), method="nearest", tolerance=tolerance)
-    if not (found >= 0).any():
-        ours, others = as_index(stamps), as_index(own)
-        raise ValueError(
-            f"The driver {driver.name!r} shares no times with the data: it runs from "
-            f"{others.min()} to {others.max()}, and they from {ours.min()} to {ours.max()}. Put it "
-            "on their stamps, for example with reindex(..., method='ffill')."
-        )
-    rows = xr.Variable(stamps.dims, found.reshape(stamps.shape))
-    return driver.variable.isel({dim: rows.copy(data=kept[rows.values])}).where(rows >= 0)
+    dims = [d for d in driver.dims if d == roles.time] or set(driver.dims) - set(data.dims)
+    names = [name for dim in dims if (name := find_stamps(driver, dim)) is not None]
+    if driver.ndim > 1 and roles.time not in driver.dims:
+        names = [n for n in names if n == roles.stamps or holds_dates(driver[n].variable)]
+    name = roles.stamps if roles.stamps in driver.coords and roles.time in dims else None
+    name = names[0] if name is None and len(names) == 1 else name
+    if name is None or driver[name].ndim != 1 or (name != roles.stamps and name in data.coords):
+        return None
+    own, wanted = driver[name].variable, data[roles.stamps].variable
+    said = all(own.attrs.get(key) == wanted.attrs.get(key) for key in ("units", "calendar"))
+    return None if said and own.equals(wanted) else name
 
 
 def check_drivers(drivers: dict[str, Any], paths: Paths, with_time: bool) -> None:

@@ -11,7 +11,7 @@ import pandas as pd
 from xdiff._paths import Paths
 from xdiff._paths.axis import TimeAxis, as_index, ticks_in_day
 from xdiff._paths.order import Ordering
-from xdiff._paths.schedules import DAY, HOUR, MICROSECONDS, Monthly, Weekly
+from xdiff._paths.schedules import DAY, HOUR, MICROSECONDS, Monthly, Weekly, Yearly
 from xdiff._paths.timing import ABOUT_EQUAL, GAP
 from xdiff._types import Array
 
@@ -22,6 +22,12 @@ _TAIL, _LONG_TAIL = 1 << 17, 1 << 20
 _SERIES = 64
 #: Four years of months show their rule, leap days included.
 _MONTHS_READ = 48
+#: Eight years show a yearly pattern, in two leap years too.
+_YEARS_READ = 8
+#: A usual step of fewer days than this may be that of several stamps a week.
+_WEEKDAYS = 5
+#: In days.
+_SECOND = 1 / 86400
 #: A run of whole months differs from as many mean months by less than this many days.
 _MONTHS_SLACK = 3.5
 #: At most 7 of 12 months are equally long. Steps that are equal more often than this are fixed.
@@ -39,14 +45,33 @@ class Cadence:
     #: The usual step: in the labels' own numbers, or else in microseconds.
     step: float = 1
     #: The rule, if the step is not a fixed one.
-    schedule: Monthly | Weekly | None = None
+    schedule: Monthly | Yearly | Weekly | None = None
+    #: How far the middle of a stamp's bounds lies after it, on the fixed axis.
+    lag: float = 0.0
 
     def __post_init__(self) -> None:
         if isinstance(self.axis, Mapping):
             object.__setattr__(self, "axis", TimeAxis(**self.axis))
         if isinstance(self.schedule, Mapping):
-            rule = Monthly if "months" in self.schedule else Weekly
+            keys = self.schedule
+            rule = Monthly if "months" in keys else Yearly if "leap" in keys else Weekly
             object.__setattr__(self, "schedule", rule(**self.schedule))
+
+    def on(self, axis: TimeAxis) -> "Cadence":
+        """The same steps, for labels that another axis writes."""
+        if axis.timed != self.axis.timed or axis == self.axis:
+            return replace(self, axis=axis)
+        old, new = (
+            a.length * DAY if a.form in ("number", "months") else 1 for a in (self.axis, axis)
+        )
+        schedule = self.schedule if axis.calendar and axis.form != "months" else None
+        return replace(self, axis=axis, step=self.step * (old / new), schedule=schedule)
+
+    def middles(self, labels: Array) -> Array:
+        """Where the values with these labels stand in time, as labels."""
+        if not self.lag:
+            return labels
+        return np.asarray(self.axis.labels(self.axis.numbers(labels) + self.lag))
 
     def parse(self, label: Any) -> Any:
         """One time of any type, or text, in the type of the record's labels."""
@@ -122,9 +147,16 @@ def cadence_of(paths: Paths) -> Cadence:
     regular, axis = equal.size > spans.size / 2, scale.axis
     if regular and rows.dtype.kind == "f" and axis.form in ("number", "months"):
         usual = float(equal.mean())  # Rounding in the stamps cancels.
+    elif regular and ordering.stamps.rounding * scale.tick > _SECOND and usual * scale.tick < 0.9:
+        usual = round(equal.mean() * scale.tick / _SECOND) * _SECOND / scale.tick  # From float32.
     days = usual * scale.tick
     step = usual if axis.form in ("number", "months") else _in_microseconds(days, axis)
     cadence = Cadence(axis, *_ends(paths, ordering, rows), step)
+    if paths.times is not None and "bounds" in paths.times.attrs | paths.times.encoding:
+        last = held[-_MONTHS_READ:]
+        places = axis.numbers(_labels_at(paths, ordering, row, last))
+        lag = float(np.mean(scale.origin + rows[row, last] * scale.tick - places))
+        cadence = replace(cadence, lag=lag if abs(lag) > ABOUT_EQUAL * days else 0.0)
     if not scale.dated or not spans.size:
         return cadence
 
@@ -133,10 +165,19 @@ def cadence_of(paths: Paths) -> Cadence:
     if months and abs(days - months * scale.year / 12) < _MONTHS_SLACK:
         rule = Monthly.of(latest, months, calendar)
         # Steps of 28 or 30 days are not months: a fixed step predicts them better.
-        by_months = rule.following(latest[:-1], np.array([1]), calendar)[:, 0] == latest[1:]
         fixed = np.mean(np.diff(latest) == round(days * DAY))
-        if by_months.mean() >= fixed or fixed < _MOSTLY:
+        if _share_predicted(rule, latest, calendar) >= fixed or fixed < _MOSTLY:
             return replace(cadence, schedule=rule)
+    if days > 1 + ABOUT_EQUAL and np.any(spans % usual):
+        last = held[-round(_YEARS_READ * scale.year / days) - 1 :]
+        times = cadence._local(cadence._own(_labels_at(paths, ordering, row, last)))
+        patterns: list[Yearly | Weekly | None] = [Yearly.of(times, calendar)]
+        if scale.weekday is not None and days < _WEEKDAYS:
+            patterns.append(Weekly.of(times, DAY, True, calendar))
+        least = max(_MOSTLY, float(np.mean(np.diff(times) == round(days * DAY))))
+        for pattern in patterns:
+            if pattern and _share_predicted(pattern, times, calendar) > least:
+                return replace(cadence, schedule=pattern)
     if scale.weekday is None or days > 1 + ABOUT_EQUAL:
         return cadence
     if spans.max() <= GAP * usual and (paths.timing.even or held.size < _TAIL):
@@ -147,6 +188,11 @@ def cadence_of(paths: Paths) -> Cadence:
     times = latest[-1] + np.rint((local - local[-1]) * 86400).astype(np.int64) * 10**6
     whole = DAY if abs(days - 1) <= ABOUT_EQUAL else round(days * DAY)
     return replace(cadence, schedule=Weekly.of(times, whole, regular, calendar) if whole else None)
+
+
+def _share_predicted(rule: Monthly | Yearly | Weekly, times: Array, calendar: str) -> float:
+    """How many of the stamps the rule tells from the one before."""
+    return float(np.mean(rule.following(times[:-1], np.array([1]), calendar)[:, 0] == times[1:]))
 
 
 def _in_microseconds(days: float, axis: TimeAxis) -> float:

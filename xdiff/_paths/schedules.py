@@ -1,4 +1,4 @@
-"""Rules that continue a record's stamps: by the months of the calendar, or by the open week.
+"""Rules that continue a record's stamps: by the calendar's months or years, or by the open week.
 
 Times here are whole microseconds since 1970-01-01 on the local clock.
 """
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import cftime
 import numpy as np
 
+from xdiff._paths.axis import year_length
 from xdiff._paths.markets import open_shares
 from xdiff._paths.timing import GAP, SHORTEST_NIGHT
 from xdiff._types import Array
@@ -19,6 +20,10 @@ DAY = 24 * HOUR
 WEEK = 7 * DAY
 #: 5 January 1970 was a Monday, and 29 December 1969 one in the Julian calendar.
 _MONDAY, _JULIAN_MONDAY = 4 * DAY, -2 * DAY
+#: Since 1 January of a common year.
+_FEBRUARY_28, _MARCH = 58 * DAY, 59 * DAY
+#: This share of a year's stamps must have come again: a quarter of a second year.
+_RECURRING = 0.25
 #: A stamp may be this far from its place in the month, to avoid a long weekend.
 _ROLLED = 4 * DAY
 #: So many weeks show which hours are open now, whatever holidays fall in them.
@@ -66,6 +71,45 @@ class Monthly:
             return stamps
         day = (stamps - _monday(calendar)) // DAY % 7
         return stamps + DAY * np.where(day < 5, 0, 7 - day if self.part == 0 else 4 - day)
+
+
+@dataclass(frozen=True)
+class Yearly:
+    """The same stamps each year, such as dekads or 8-day composites, as times since New Year."""
+
+    common: tuple[int, ...]
+    leap: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "common", tuple(self.common))
+        object.__setattr__(self, "leap", tuple(self.leap))
+
+    @classmethod
+    def of(cls, times: Array, calendar: str) -> "Yearly | None":
+        """The stamps of the usual year, or None unless they recur, and leave no season out."""
+        years = _month_of(times, calendar) // 12
+        since, in_leap = times - _month_start(12 * years, calendar), _is_leap(years, calendar)
+        common, counts = np.unique(since[~in_leap], return_counts=True)
+        if not common.size or np.mean(counts > 1) < _RECURRING:
+            return None
+        common = common[counts >= _RARELY * counts.max()]
+        steps = np.diff(common, append=common[0] + round(year_length(calendar) * DAY))
+        if steps.max() > 2 * np.median(steps):
+            return None
+        # After February, a leap year keeps either the days of the year or those of the month.
+        leaps = [common + DAY * (common >= _FEBRUARY_28), common + DAY * (common >= _MARCH), common]
+        if in_leap.any():
+            leap = max(leaps, key=lambda leap: np.isin(since[in_leap], leap).sum())
+        else:  # A pattern of the month has as many stamps in each.
+            leap = leaps[1] if common.size % 12 == 0 else common
+        return cls(tuple(common.tolist()), tuple(leap.tolist()))
+
+    def following(self, starts: Array, leads: Array, calendar: str) -> Array:
+        first, last = _month_of(np.array([starts.min(), starts.max()]), calendar) // 12
+        years = np.arange(first, last + leads.max() // len(self.common) + 2)
+        since = np.where(_is_leap(years, calendar)[:, None], self.leap, self.common)
+        stamps = (_month_start(12 * years, calendar)[:, None] + since).ravel()
+        return stamps[np.searchsorted(stamps, starts, side="right")[:, None] + leads - 1]
 
 
 @dataclass(frozen=True)
@@ -142,6 +186,12 @@ def _open_slots(held: Array, in_day: int) -> Array:
 
 def _monday(calendar: str) -> int:
     return _JULIAN_MONDAY if calendar == "julian" else _MONDAY
+
+
+def _is_leap(years: Array, calendar: str) -> Array:
+    """Of years since 1970."""
+    lengths = _month_start(12 * years + 12, calendar) - _month_start(12 * years, calendar)
+    return lengths > year_length(calendar) * DAY
 
 
 def _month_of(times: Array, calendar: str) -> Array:

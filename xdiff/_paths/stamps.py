@@ -1,7 +1,7 @@
 """A time coordinate of any kind, as plain numbers in order: "ticks"."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,9 +10,18 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xdiff._paths.axis import EPOCH, TimeAxis, as_index, ticks_in_day, year_length, zone_name
+from xdiff._paths.axis import (
+    EPOCH,
+    TimeAxis,
+    as_index,
+    refuse_unclear_dates,
+    ticks_in_day,
+    year_length,
+    zone_name,
+)
 from xdiff._paths.dims import holds_dates
 from xdiff._paths.units import days_in, time_unit_named
+from xdiff._paths.values import FLOAT_FILL, UNDECODED, decoded
 from xdiff._types import Array
 
 #: Dates written as numbers, by their count of digits.
@@ -110,10 +119,16 @@ def local_dates(coord: xr.Variable, name: object) -> xr.Variable:
     return xr.Variable(coord.dims, index.to_numpy().reshape(coord.shape))
 
 
-def dated_for(coord: xr.Variable, name: object, wanted: Iterable[Any]) -> xr.Variable:
-    """The labels among which to look for ``wanted``: dates, unless numbers are wanted."""
-    numbers = all(each is None or np.asarray(each).dtype.kind in "iuf" for each in wanted)
-    return coord if numbers or coord.dtype.kind not in "iuf" else local_dates(coord, name)
+def dated_for(coord: xr.Variable, name: object, wanted: Sequence[Any]) -> xr.Variable:
+    """The labels among which to look for ``wanted``.
+
+    Counts become dates unless numbers are wanted, and periods and days do where text is.
+    """
+    refuse_unclear_dates(wanted)
+    kinds = {np.asarray(each).dtype.kind for each in wanted if each is not None}
+    if coord.dtype.kind in "iuf":
+        return coord if kinds <= set("iuf") else local_dates(coord, name)
+    return local_dates(coord, name) if kinds == {"U"} and coord.dtype.kind == "O" else coord
 
 
 def _stored_rounding(coord: xr.Variable, unit: str) -> float:
@@ -124,7 +139,10 @@ def _stored_rounding(coord: xr.Variable, unit: str) -> float:
 
 
 def _from_numbers(coord: xr.Variable, name: object) -> Stamps:
-    numbers, units = coord.values, str(coord.attrs.get("units", "")).strip()
+    numbers = (decoded(coord) if UNDECODED & set(coord.attrs) else coord).values
+    units = str(coord.attrs.get("units", "")).strip()
+    if np.any(numbers[..., [0, -1]] == FLOAT_FILL):  # Records that were never written.
+        numbers = np.where(numbers == FLOAT_FILL, np.nan, numbers)
     if spelling := _spelling_in(units):
         return _from_digits(numbers, spelling, name)
     counts = time_unit_named(units) or " since " in units.lower() or _AGE.fullmatch(units)
@@ -168,7 +186,7 @@ def _scale_of_count(units: str, calendar: str) -> Scale:
     length = days_in(unit, year)
     months = unit in ("month", "year")
     if not since or (start := _date_in(since[0], "360_day" if months else calendar)) is None:
-        return Scale(length, True, unit, year, axis=TimeAxis(length=length))
+        return Scale(length, True, unit, year, axis=TimeAxis(spelling=unit, length=length))
     origin = float(cftime.date2num(start, EPOCH, start.calendar))
     if months:
         origin *= year / 360

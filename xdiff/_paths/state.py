@@ -29,6 +29,8 @@ class State:
     #: The array that holds the components along ``variable_dim``, if one does.
     holder: xr.DataArray | None = None
     variable_dim: Hashable | None = None
+    #: Whether the input came from pandas, where even rows that are merely numbered have labels.
+    table: bool = False
 
     @property
     def widest(self) -> xr.DataArray:
@@ -69,7 +71,8 @@ def read_state(data: Any, variable_dim: Hashable | None, aside: Collection[Hasha
     if variable_dim is not None:
         return _split(arrays, variable_dim, dataset)
     _check_dims(arrays)
-    return State(tuple(arrays), tuple(array.name for array in arrays), dataset)
+    table = isinstance(data, pd.Series | pd.DataFrame)
+    return State(tuple(arrays), tuple(array.name for array in arrays), dataset, table=table)
 
 
 def _one_array(data: Any) -> xr.DataArray:

@@ -167,3 +167,12 @@ def level_units(state: str) -> str:
     if (text := _respelled(state)) in _DIFFERENCE:
         return text
     return state if re.search(r"\ssince\s|@", state) else compose(state, 1, "1")
+
+
+def require_units(name: str, fitted: str, given: str) -> None:
+    """Raise if new data declare other units than the fitted data did."""
+    if fitted and given and level_units(fitted) != level_units(given):
+        raise ValueError(
+            f"{name!r} was fitted in {fitted!r}, and these data are in {given!r}. Convert "
+            f"them, or if the two are the same, set their units attribute to {fitted!r}."
+        )

@@ -10,7 +10,9 @@ from packaging.version import Version
 #: The oldest dask that the graphs are tested with, as in the package's ``dask`` extra.
 OLDEST_DASK = "2025.5.1"
 
-_UNDECODED = {"_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"}
+UNDECODED = {"_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"}
+#: netCDF's default fill value for floats of either size.
+FLOAT_FILL = 9.969209968386869e36
 #: netCDF's default fill values for integers. Bytes have none that readers honour.
 _INTEGER_FILL = {"i2": -32767, "u2": 65535, "i4": -2147483647, "u4": 4294967295}
 
@@ -32,7 +34,7 @@ def checked(array: xr.DataArray) -> xr.DataArray:
         )
     if not isinstance(array.dtype, np.dtype):  # One of pandas' nullable types.
         array = array.copy(data=array.to_series().to_numpy(float, na_value=np.nan))
-    if _UNDECODED & set(array.attrs):
+    if UNDECODED & set(array.attrs):
         values = decoded(array.variable)
         array = xr.DataArray(values, array.coords, name=array.name)
         array.encoding = values.encoding
@@ -55,6 +57,13 @@ def default_fill(array: xr.DataArray) -> tuple[float, float] | None:
         return None
     step = float(encoding.get("scale_factor", 1))
     return code * step + float(encoding.get("add_offset", 0)), abs(step) / 4
+
+
+def without_fills(array: xr.DataArray) -> xr.DataArray:
+    """A checked array as floats, with netCDF's default fill values as NaN."""
+    code, tolerance = default_fill(array) or (FLOAT_FILL, 0.0)
+    array = array.astype(float, copy=False)
+    return array.copy(data=np.where(abs(array.data - code) <= tolerance, np.nan, array.data))
 
 
 def laid_out(variables: Sequence[xr.Variable], sizes: Mapping[Hashable, int]) -> list[Any]:

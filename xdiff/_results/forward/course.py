@@ -8,19 +8,25 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xdiff._moments.sentinels import Extremes
 from xdiff._paths.axis import as_index
+from xdiff._paths.conventions import with_coordinates
 from xdiff._paths.covariates import Covariate
+from xdiff._paths.dims import find_stamps
+from xdiff._paths.drivers import as_driver
 from xdiff._paths.future import Cadence
+from xdiff._paths.matching import Times, at_labels, at_times
 from xdiff._paths.schedules import DAY, Monthly, Weekly
-from xdiff._paths.units import days_in
+from xdiff._paths.tables import from_pandas
+from xdiff._paths.units import days_in, require_units
 from xdiff._results.forward.process import Process
-from xdiff._results.model import Model
+from xdiff._results.model import Model, succeeded
 from xdiff._results.points import numbers_at
 from xdiff._types import Array
 
-#: A driver's label is a stamp's within this part of a step.
-_SAME_TIME = 1e-3
 _WITH_WEEKENDS = ("week", "month", "year")
+#: A driver's usual range, in standard deviations about its mean.
+_USUAL_DEVIATIONS = 5
 
 
 def stamps_from(cadence: Cadence, starts: Any, n_steps: int) -> Array:
@@ -61,13 +67,19 @@ def checked_at(model: Model, at: Any, extra: tuple[Hashable, ...] = ()) -> dict[
         return {}
     if not isinstance(at, Mapping | pd.DataFrame):
         raise TypeError(f"at= maps the names of covariates to values, got {type(at).__name__}.")
+    if isinstance(at, pd.DataFrame):  # A range of rows is no time, but a column may be.
+        at = from_pandas(at.reset_index(drop=True) if isinstance(at.index, pd.RangeIndex) else at)
+    at = with_coordinates(at) if isinstance(at, xr.Dataset) else at
     known = [*(each.keyword for each in model.covariates if each.kind != "memory"), *extra]
     keywords: dict[Hashable, str] = {each.name: each.keyword for each in model.covariates}
     given = {name if name in known else keywords.get(name, name): at[name] for name in at}
     unknown = [name for name in given if name not in known]
-    if unknown and not isinstance(at, xr.Dataset | pd.DataFrame):
+    if unknown and not isinstance(at, xr.Dataset):
         takes = f"can be given only {known}" if known else "has no covariate that at= can set"
         raise ValueError(f"at= has {unknown[0]!r}, and this fit {takes}.")
+    for each in (each for each in model.covariates if each.kind == "driver"):
+        units = getattr(given.get(each.keyword), "attrs", {}).get("units", "")
+        require_units(each.keyword, each.units, str(units))
     return {name: value for name, value in given.items() if name in known}
 
 
@@ -86,17 +98,12 @@ def driver_along(
     DataArray may also have the dimensions of ``cells``.
     """
     count = stamps.shape[1]
-    if isinstance(given, pd.Series):
-        labelled = not isinstance(given.index, pd.RangeIndex)
-        given = xr.DataArray(
-            given.to_numpy(), {"time": given.index} if labelled else None, ["time"]
-        )
-    elif not isinstance(given, xr.DataArray):
+    if not isinstance(given, xr.DataArray | pd.Series):
         given = xr.DataArray(np.asarray(given))
     if given.dtype.kind not in "iufb":
         raise TypeError(f"at= needs numbers for {name!r}, got {given.dtype} values.")
-    shared = {dim: cells.indexes[dim] for dim in given.indexes if dim in cells.indexes}
-    given = given.astype(float).reindex(shared)
+    given = as_driver(given, name)
+    given = at_labels(given, cells, cells.dims, f"The driver {name!r} in at=")
     along = [dim for dim in given.dims if dim not in cells.dims]
     if len(along) > 1:
         raise ValueError(
@@ -104,26 +111,24 @@ def driver_along(
             "over the cells; for several scenarios, call once for each."
         )
     sizes = dict(cells.sizes) if given.ndim > len(along) else {}
+    own = find_stamps(given, along[0]) if along and along[0] != lead else None
+    if own is not None and given[own].ndim == 1 and cadence is not None:
+        wanted = Times(cadence.axis, cadence.axis.numbers(stamps))
+        steps = dict(zip(("__start__", "__step__"), stamps.shape, strict=True))
+        found, _ = at_times(given, own, wanted, tuple(steps))
+        return found.set_dims(sizes | steps).values.reshape(-1, *stamps.shape)
+
     sizes |= {dim: given.sizes[dim] for dim in along}
     values = given.variable.set_dims(sizes).values.reshape(-1, sizes[along[0]] if along else 1)
     if not along:
         return np.broadcast_to(values[..., None], (len(values), *stamps.shape))
-
-    if along[0] in given.indexes and along[0] != lead and cadence is not None:
-        places, own = cadence.axis.numbers(stamps), pd.Index(cadence.axis.numbers(given[along[0]]))
-        if own.has_duplicates:
-            raise ValueError(f"The driver {name!r} has a repeated time in at=. Keep one of each.")
-        order, near = own.argsort(), _SAME_TIME * np.diff(places).min()
-        found = own[order].get_indexer(places.ravel(), method="nearest", tolerance=near)
-        found = np.where(found >= 0, order[found], -1).reshape(stamps.shape)
-    else:
-        if values.shape[1] < count - 1 - first:
-            raise ValueError(
-                f"at= has {values.shape[1]} values of {name!r}, too few for {count - 1} steps."
-            )
-        found = np.arange(count) - first
-        found = np.broadcast_to(np.where(found < values.shape[1], found, -1), stamps.shape)
-    return np.where(found >= 0, values[:, found], np.nan)
+    if values.shape[1] < count - 1 - first:
+        raise ValueError(
+            f"at= has {values.shape[1]} values of {name!r}, too few for {count - 1} steps."
+        )
+    places = np.arange(count) - first
+    places = np.broadcast_to(np.where(places < values.shape[1], places, -1), stamps.shape)
+    return np.where(places >= 0, values[:, places], np.nan)
 
 
 def clock_along(covariate: Covariate, at: Mapping[Hashable, Any], stamps: Array) -> Array:
@@ -162,8 +167,19 @@ def standard_course(
     return inputs, pace
 
 
-def require_driver(name: Hashable, values: Array, stamps: Array) -> None:
-    """Raise unless some cell has the driver at the start of each step."""
+def require_driver(model: Model, name: Hashable, values: Array, stamps: Array) -> None:
+    """Raise unless some cell has the driver at the start of each step, and none has a code."""
+    assert model.structure is not None
+    owner = [each.keyword for each in model.covariates].index(str(name))
+    fits, j = model.flat[succeeded(model.flat)], list(model.structure.inputs.owners).index(owner)
+    centre, reach = fits["frame_centre"][:, j], _USUAL_DEVIATIONS * fits["frame_scale"][:, j]
+    usual = np.array([[[np.min(centre - reach), np.max(centre + reach)]]])
+    ends = np.array([[[np.fmin.reduce(values, None), np.fmax.reduce(values, None)]]])
+    if not np.isnan(code := Extremes(ends).sentinels(usual)[0]):
+        raise ValueError(
+            f"The driver {name!r} has the value {code:g}, which lies far from the fitted data and "
+            "looks like an undeclared missing-value sentinel. Replace it."
+        )
     if (unknown := ~np.isfinite(values[..., :-1]).any(0)).any():
         raise ValueError(
             f"The driver {name!r} has no value at {stamps[:, :-1][unknown][0]}. Give its future "

@@ -60,7 +60,7 @@ def forecast(
     cadence = future_cadence(model, paths, labels)
     stamps = course.stamps_from(cadence, labels[places], n_steps)
     numbers = _covariates(model, reading, at, cadence, stamps, places, template, dims[1])
-    fits = _fits(model, reading, at, stamps, places)
+    fits = _fits(model, reading, at, cadence.middles(stamps), places)
     clocks = np.asarray(reading.clocks)
     origins = origins_of(model, reading, clocks, places)
     _check_origins(model, origins, labels[places[-1]])
@@ -134,7 +134,7 @@ def _covariates(
 ) -> dict[str, Array]:
     """The numbers of each clock and driver, as (series, path, init, step + 1)."""
     numbers, past = {}, iter(reading.arrays[reading.inputs.variables :])
-    series = math.prod(reading.paths.cell_shape)
+    series, clocks = math.prod(reading.paths.cell_shape), iter(reading.inputs.clocks)
     for covariate in model.covariates:
         name = covariate.keyword
         if covariate.kind == "memory":
@@ -151,13 +151,12 @@ def _covariates(
                     f"The driver {name!r} has no value at {stamps[unknown, 0][0]}, where the "
                     f"forecast starts. Add it to the history: history.assign_coords({name}=...)."
                 )
-            course.require_driver(name, values, stamps)
+            course.require_driver(model, name, values, stamps)
         else:
-            values = course.clock_along(covariate, at, stamps)
-            if name not in at:  # The fit saw each stamp at the middle of its bounds, if it had any.
-                ticks = reading.context.ticks
-                ticks = places if ticks is None else ticks.ravel()[places]
-                values = values + (covariate.along(reading.paths)(ticks) - values[:, 0])[:, None]
+            # A running clock reads the history's labels, which need not be written as the fit's.
+            clock: Any = next(clocks)
+            own, shift = (covariate, 0.0) if name in at else (clock.covariate, clock.shift)
+            values = course.clock_along(own, at, cadence.middles(stamps)) + shift
         values = np.broadcast_to(values, (template.size, *stamps.shape))
         numbers[name] = values.reshape(series, -1, *stamps.shape)
     return numbers

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from xdiff._paths import Paths
 from xdiff._paths.axis import as_index
 from xdiff._paths.drivers import named_driver, read_driver
 from xdiff._paths.future import Cadence, cadence_of
-from xdiff._paths.stamps import dated_for
+from xdiff._paths.stamps import dated_for, read_stamps
 from xdiff._paths.tables import from_pandas
 from xdiff._results.forward import course
 from xdiff._results.forward.innovations import Innovations
@@ -54,7 +54,8 @@ def with_two_times(model: Model, history: Any) -> tuple[Any, bool]:
     if history.sizes.get(time) != 1:
         return history, False
     history = history if time in history.coords else history.assign_coords({time: [0]})
-    stamps = course.stamps_from(Cadence(**model.about.cadence), history[time], 1)
+    axis = read_stamps(history[time].variable, time).scale.axis
+    stamps = course.stamps_from(Cadence(**model.about.cadence).on(axis), history[time], 1)
     return history.reindex({time: as_index(stamps[0])}), True
 
 
@@ -74,9 +75,9 @@ def init_places(labels: pd.Index, init: Any, paths: Paths) -> Array:
     """The positions among the labels that ``init`` names."""
     if init is None:
         return np.array([len(labels) - 1])
-    if attrs := paths.timing.scale.axis.attrs:
-        wanted = [init.start, init.stop] if isinstance(init, slice) else [init]
-        labels = as_index(dated_for(xr.Variable("time", labels, attrs), "time", wanted))
+    wanted = [init.start, init.stop] if isinstance(init, slice) else [init]
+    coord = xr.Variable("time", labels, paths.timing.scale.axis.attrs)
+    labels = as_index(dated_for(coord, "time", wanted))
     positions = xr.DataArray(np.arange(len(labels)), {"time": labels.rename("time")}, ["time"])
     if isinstance(init, xr.DataArray) or (not isinstance(init, slice) and np.ndim(init)):
         init = as_index(init)
@@ -107,7 +108,7 @@ def future_cadence(model: Model, paths: Paths, labels: pd.Index) -> Cadence:
     fitted = Cadence(**model.about.cadence)
     if (fitted.axis.form, fitted.axis.calendar) != (own.axis.form, own.axis.calendar):
         return own
-    fitted = Cadence(own.axis, own.first, own.last, fitted.step, fitted.schedule)
+    fitted = replace(own, step=fitted.on(own.axis).step, schedule=fitted.schedule)
     expected = own.axis.numbers(fitted.following(labels[:-1], 1)[:, 0])
     return fitted if np.mean(expected == own.axis.numbers(labels[1:])) >= 0.5 else own
 

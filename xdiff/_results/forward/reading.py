@@ -30,11 +30,11 @@ from xdiff._paths.conventions import selection
 from xdiff._paths.covariates import clocks_of
 from xdiff._paths.dims import assign_roles
 from xdiff._paths.drivers import named_driver, read_driver
-from xdiff._paths.labels import is_plain, plain_values
+from xdiff._paths.matching import at_labels
 from xdiff._paths.state import read_state
 from xdiff._paths.tables import from_pandas
 from xdiff._paths.timing import Timing
-from xdiff._paths.units import NAMELESS, level_units
+from xdiff._paths.units import NAMELESS, require_units
 from xdiff._results.forward.sampling import SIMULATED
 from xdiff._results.model import Model, succeeded
 from xdiff._types import Array
@@ -133,11 +133,16 @@ def read(
             )
     arrays = arrays_of(paths, found)
     arrays[: len(order)] = [arrays[k] for k in order]
-    clocks = clocks_of(model.covariates, paths)
+    clocks = _clocks(model, paths)
     inputs = Inputs() if model.structure is None else replace(model.structure.inputs, clocks=clocks)
     context, timing = context_of(paths)
     context = replace(context, fills=tuple(context.fills[k] for k in order))
     return Reading(paths, arrays, order, inputs, _fit_of(model, paths), context, timing)
+
+
+def _clocks(model: Model, paths: Paths) -> tuple[Any, ...]:
+    means = model.covariates and np.mean(model.flat["averaged"][succeeded(model.flat)]) > 0.5
+    return clocks_of(model.covariates, paths, model.about.shifts if means else None)
 
 
 def check_units(model: Model, reading: Reading) -> None:
@@ -152,11 +157,7 @@ def check_units(model: Model, reading: Reading) -> None:
         if each.kind == "driver" and each.keyword in paths.source.coords
     ]
     for name, fitted, given in declared:
-        if fitted and given and level_units(fitted) != level_units(given):
-            raise ValueError(
-                f"{name!r} was fitted in {fitted!r}, and these data are in {given!r}. Convert "
-                f"them, or if the two are the same, set their units attribute to {fitted!r}."
-            )
+        require_units(name, fitted, given)
 
 
 def selected(model: Model, data: Any, by: Any = None) -> tuple[Any, Hashable | None, list[Any]]:
@@ -190,17 +191,28 @@ def _read_paths(model: Model, data: Any, by: Any) -> tuple[Paths, list[int]]:
             )
         by = about.group_dim
     time_dim = reading.pop("time_dim")
-    widest, roles = assign_roles(widest, time_dim if time_dim in widest.dims else None, ())
+    time_dim = time_dim if time_dim in (*widest.dims, *widest.coords) else None
+    widest, roles = assign_roles(widest, time_dim, ())
     if widest[roles.time].attrs.get("comment") == SIMULATED:
         reading["dt"] = None
     cells = set(model.dims) - {about.group_dim}
     pooled = [dim for dim in roles.cells if not {dim, f"{dim}_input"} & cells]
     unit = about.time_unit if reading["dt"] or about.time_unit not in NAMELESS else None
     paths = read_paths(
-        data, roles.time, pooled, time_unit=unit, by=by, variable_dim=variable_dim, drivers=aside,
-        **reading,
+        data, time_dim or roles.time, pooled, time_unit=unit, by=by, variable_dim=variable_dim,
+        drivers=aside, **reading,
     )  # fmt: skip
 
+    if unit is None and paths.timing.scale.timed:
+        raise ValueError(
+            "The fit's time axis had no unit, and that of these data has one, so their steps "
+            "cannot be compared. Write their times as the fit's were, or fit again."
+        )
+    if (about.cadence or {}).get("lag") and (model.covariates or saved) and paths.lacks_bounds:
+        raise ValueError(
+            "The fit placed each value at the middle of its time's bounds, and these data have "
+            "lost theirs. Pass a Dataset that holds the bounds too."
+        )
     names, given = list(model.names), [each.name for each in paths.variables]
     if len(given) != len(names) or (model.several and set(given) != set(names)):
         raise ValueError(f"The fit is of the variables {names}, and these data have {given}.")
@@ -224,20 +236,13 @@ def _with_market(model: Model, timing: Timing) -> Timing:
 def _fit_of(model: Model, paths: Paths) -> Array:
     places = np.where(succeeded(model.flat), np.arange(model.records.size), -1)
     index, group = model.array(model.variable(places)), model.about.group_dim
-    index = index.drop_vars([name for name in index.coords if name not in index.xindexes])
     source = paths.source
     index = index.rename({f"{d}_input": d for d in paths.roles.cells if f"{d}_input" in index.dims})
     if missing := [dim for dim in index.dims if dim != group and dim not in paths.roles.cells]:
         raise ValueError(
             f"The paths lack the dimensions {missing} of the fit. Pass data with the fit's cells."
         )
-    labels = {
-        d: source.indexes[d] if is_plain(source[d]) else pd.Index(plain_values(source[d].values))
-        for d in index.dims
-        if d != group and d in source.indexes and d in index.indexes
-    }
-    labels = {d: own for d, own in labels.items() if not own.equals(index.indexes[d])}
-    index = index.reindex(labels, fill_value=-1)
+    index = at_labels(index, source, paths.roles.cells, "The fit", fill=-1)
     sizes = {dim: source.sizes[dim] for dim in paths.roles.cells}
     sizes[group or "__group__"] = index.sizes.get(group, 1)
     return index.variable.set_dims(sizes).values

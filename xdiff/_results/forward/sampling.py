@@ -8,6 +8,8 @@ import pandas as pd
 import xarray as xr
 
 from xdiff._paths.axis import as_index
+from xdiff._paths.dims import holds_dates
+from xdiff._paths.drivers import as_driver
 from xdiff._paths.future import Cadence
 from xdiff._paths.schedules import Weekly
 from xdiff._paths.stamps import Scale
@@ -92,10 +94,10 @@ def _stamps(
     """The stamps (1, step + 1) in the record's labels; or without a clock, the steps counted."""
     clocks = [c for c in model.covariates if c.kind in ("cycle", "time") and c.keyword not in at]
     dated = any(
-        np.asarray(index).dtype.kind in "MO" and name not in model.dims
-        for value in at.values()
-        if isinstance(value, xr.DataArray | pd.Series)
-        for name, index in getattr(value, "indexes", {"": getattr(value, "index", ())}).items()
+        holds_dates(coord.variable) and coord.ndim == 1 and coord.dims[0] not in model.dims
+        for name, value in at.items()
+        if isinstance(value, xr.DataArray | pd.Series) and value.dtype.kind in "iufb"
+        for coord in as_driver(value, name).coords.values()
     )
     if start is None and not clocks and not dated:
         return None, np.arange(n_steps + 1)[None]
@@ -116,14 +118,15 @@ def _covariates(
 ) -> dict[str, Array]:
     """The numbers of each clock and driver, as (fit or 1, 1, step + 1)."""
     numbers, cells = {}, model.array(model.variable(np.zeros(model.records.size)))
+    middles = stamps if cadence is None else cadence.middles(stamps)
     for covariate in model.covariates:
         name = covariate.keyword
         if covariate.kind == "driver":
             given = at.get(name, np.nan)
             numbers[name] = course.driver_along(name, given, cadence, stamps, cells, 0, None)
-            course.require_driver(name, numbers[name], stamps)
+            course.require_driver(model, name, numbers[name], stamps)
         elif covariate.kind != "memory":
-            numbers[name] = course.clock_along(covariate, at, stamps)[None]
+            numbers[name] = course.clock_along(covariate, at, middles)[None]
     return numbers
 
 
