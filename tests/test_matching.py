@@ -134,6 +134,11 @@ def test_a_column_of_times_outranks_the_numbers_of_the_rows(name):
     assert paths.timing.scale.tick == pytest.approx(0.1)
 
 
+def test_a_nullable_index_keeps_its_decimals():
+    paths = read_paths(pd.Series(V, pd.array(np.r_[1.5 * K[:-1], np.nan], "Float64")))
+    assert (paths.size, paths.timing.even, paths.timing.scale.tick) == (N - 1, True, 1.5)
+
+
 def test_records_that_were_never_written_have_no_time():
     time = np.where(K < N - 2, K, 9.969209968386869e36)
     assert read_paths(on(time, units="days since 1992-01-01")).size == N - 2
@@ -197,6 +202,17 @@ def test_new_data_are_read_by_the_coordinate_that_time_dim_named():
     np.testing.assert_allclose(results.loglikeobs(named), results.loglikeobs(on(depth, V, "v")))
     with pytest.raises(ValueError, match="had no unit"):
         results.loglikeobs(on(HOURS, V, "v"))
+
+
+@pytest.mark.parametrize(
+    ("index", "first"),
+    [(DAYS.tz_localize("Asia/Tokyo"), "2019-12-31T15"), (DAYS.to_period("D"), "2020-01-01")],
+)
+def test_the_command_simulates_a_fit_of_a_table(index, first, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    xdiff.fit(pd.Series(V, index), **DIRECT).to_netcdf("fit.nc")
+    assert main(["simulate", "fit.nc", "--n-steps=2", "--start=2020-01-01", "-o", "out.nc"]) == 0
+    assert xr.load_dataset("out.nc").time[0] == np.datetime64(first)
 
 
 def test_the_command_joins_files_that_were_saved_differently(tmp_path, monkeypatch):

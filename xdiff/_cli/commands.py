@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from xdiff._arguments import named
@@ -233,6 +234,11 @@ def _report(results: Any, form: str, arguments: argparse.Namespace) -> None:
 def _save(data: xr.DataArray | xr.Dataset, name: str) -> None:
     if isinstance(data, xr.DataArray):
         data = data.to_dataset(name="X" if data.name is None else data.name)
+    for dim, index in data.indexes.items():  # A fit of a table may have a zone or periods.
+        if isinstance(index, pd.PeriodIndex):
+            data = data.assign_coords({dim: index.to_timestamp()})
+        elif getattr(index, "tz", None) is not None:
+            data = data.assign_coords({dim: index.tz_convert(None)})
     write_netcdf(data, name)
 
 

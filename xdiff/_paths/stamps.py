@@ -141,6 +141,8 @@ def _stored_rounding(coord: xr.Variable, unit: str) -> float:
 def _from_numbers(coord: xr.Variable, name: object) -> Stamps:
     numbers = (decoded(coord) if UNDECODED & set(coord.attrs) else coord).values
     units = str(coord.attrs.get("units", "")).strip()
+    if numbers.dtype == object:  # One of pandas' nullable types.
+        numbers = pd.to_numeric(numbers)
     if np.any(numbers[..., [0, -1]] == FLOAT_FILL):  # Records that were never written.
         numbers = np.where(numbers == FLOAT_FILL, np.nan, numbers)
     if spelling := _spelling_in(units):
