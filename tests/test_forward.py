@@ -445,10 +445,10 @@ def test_no_member_runs_away(n, persistence, arguments):
 
 def test_means_are_filtered_where_the_noise_changes_fast():
     phase, rng = np.arange(30_000) / 120, np.random.default_rng(0)
-    shocks = (1 + 0.5 * np.sin(2 * np.pi * phase)) * rng.standard_normal(phase.size)
-    y = xr.DataArray(lfilter([1], [1, -0.98], shocks).reshape(-1, 10).mean(1), dims="time")
+    shocks = (1 + 0.7 * np.sin(2 * np.pi * phase)) * rng.standard_normal(phase.size)
+    y = xr.DataArray(lfilter([1], [1, -0.995], shocks).reshape(-1, 10).mean(1), dims="time")
     z = xdiff.fit(y, covariates=xdiff.Cycle(12), averaged=True).resid(y)
-    assert_allclose(np.nanstd(z.values.reshape(-1, 12), axis=0), 1, atol=0.22)
+    assert_allclose(np.nanstd(z.values.reshape(-1, 12), axis=0), 1, atol=0.15)
 
 
 def price_fit():
@@ -478,3 +478,25 @@ def test_a_step_is_read_on_the_records_calendar():
 def test_a_strong_season_is_no_fault_of_the_basis():
     y = 0.5 * autoregression(6000, 0.85) + 3 * np.cos(2 * np.pi * np.arange(6000) / 12 - 1.2)
     assert "can hold" not in str(xdiff.fit(y, covariates=xdiff.Cycle(12)).summary())
+
+
+def test_a_growth_rate_has_no_bias_of_a_short_record():
+    results = price_fit()[1]
+    mu, error = (each.sel(param="mu").item() for each in (results.params, results.bse))
+    band = results.linearize()[["jacobian_lower", "jacobian_upper"]].to_array()
+    assert_allclose(band, [mu - 1.96 * error, mu + 1.96 * error], atol=0.2 * error)
+
+
+def test_strong_noise_is_observed_at_its_size():
+    y = autoregression(4000, 0.99, seed=2) + 0.85 * np.random.default_rng(9).standard_normal(4000)
+    results = xdiff.fit(y)
+    assert results.resid(y).std() == pytest.approx(1, abs=0.05)
+    paths = results.simulate(20, 500, observed=True, rng=0)
+    assert paths.diff("time").std() == pytest.approx(np.diff(y).std(), rel=0.05)
+
+
+def test_doubt_about_noise_does_not_widen_a_forecast():
+    y = autoregression(800, 0.9, seed=3) + 1.3 * np.random.default_rng(102).standard_normal(800)
+    for covariates in (None, xdiff.Cycle(12)):
+        forecast = xdiff.fit(y[:300], covariates=covariates).forecast(y[:300], 1, rng=0)
+        assert forecast.std() / y.std() == pytest.approx(1, abs=0.4)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xdiff._arrays import diagonal
+from xdiff._arrays import diagonal, ratio
 from xdiff._methods.likelihood.mixture import Mixture
 from xdiff._results import surfaces
 from xdiff._results.curves import Curve
@@ -78,7 +78,7 @@ def _rate_band(records: Array, rate: Array, stderr: Array, overall: Array) -> Ar
     """
     shape = (-1, *[1] * (rate.ndim - 1))
     length, n_paths, step = (each.reshape(shape) for each in sampling(records))
-    n_paths = n_paths * np.maximum(stderr / (overall + 1e-300), 1) ** 2
+    n_paths = n_paths * np.maximum(ratio(stderr, overall, np.inf), 1) ** 2
     lower, upper = rate_interval(rate, stderr, length, n_paths, step)
     return np.array([rate, np.minimum(lower, rate), np.maximum(upper, rate)])
 
@@ -102,6 +102,8 @@ def _of_curves(model: Model) -> Bands:
         line = share * offsets / (share * offsets**2).sum(1, keepdims=True)
         overall = _weighted(drift, records, x, line)[1]
         kept = believed(records, rate, overall)
+        # The bias comes from fitting the level to which paths return, which μx does not have.
+        overall *= drift.family is None or drift.family.reverts
         rates[:, fits] = _rate_band(records, rate, kept * stderr, kept * overall)
         if "sigma2" in model.method.curves:
             curve = curve_of(model, "sigma2")

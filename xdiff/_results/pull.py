@@ -57,6 +57,12 @@ def straight_line(x: Array, counts: Array, b: Array) -> tuple[Array, Array]:
     return -(weights[:, None] @ b)[:, 0], centre
 
 
+def log_level(records: Array, s: Array) -> Array:
+    """The mean over the data of log(draw / estimate), (fit, draw), from σ² at the `bin_centres`."""
+    counts = records["bin_count"]
+    return (counts[:, None] @ np.log(s / s[..., :1]))[:, 0] / counts.sum(1, keepdims=True)
+
+
 def log_speed(records: Array, s: Array, b: Array) -> Array:
     """The error that draws of σ² and b share, as the log of a factor on both, (fit, 1, draw).
 
@@ -64,8 +70,7 @@ def log_speed(records: Array, s: Array, b: Array) -> Array:
     doubt about whether paths come back. Draws are at the `bin_centres`.
     """
     counts = records["bin_count"]
-    of_s = (counts[:, None] @ np.log(s / s[..., :1]))[:, 0] / counts.sum(1, keepdims=True)
-    rate = straight_line(bin_centres(records), counts, b)[0]
+    of_s, rate = log_level(records, s), straight_line(bin_centres(records), counts, b)[0]
     shared = ratio(((rate - rate[:, :1]) * of_s).sum(1), rate[:, 0].clip(0) * (of_s**2).sum(1))
     return (shared.clip(0, 1)[:, None] * of_s)[:, None]
 

@@ -9,7 +9,7 @@ from xdiff._moments.inputs import MEMORY_KINDS
 from xdiff._results.covariance import square_root
 from xdiff._results.fitted import Fitted
 from xdiff._results.forward.coefficients import Block, Terms
-from xdiff._results.forward.process import Moments, Process
+from xdiff._results.forward.process import WIDEST_LEVEL, Moments, Process
 from xdiff._results.model import Model
 from xdiff._types import Array
 
@@ -86,6 +86,8 @@ class GeneralProcess(Process):
             if rng is not None and name != "correlation":
                 half = rng.standard_normal((*mean.shape, -(-lanes // 2)))
                 errors = fitted.errors(name, correlation[None], half)[0]
+                if name == "variance":
+                    errors[:, 0] = errors[:, 0].clip(-WIDEST_LEVEL, WIDEST_LEVEL)
                 theta[..., ::2] += errors
                 theta[..., 1::2] -= errors[..., : lanes // 2]
                 if name == "drift":

@@ -68,7 +68,7 @@ class Observation:
         gain, smoothing = pooled(gain, ties), pooled(smoothing, ties)
         matters = np.abs(smoothing) > _TRIFLE
         return cls(
-            np.exp(-asked), np.where(matters, gain, 1), smoothing * matters, noise * (noisy > 0)
+            np.exp(-asked), np.where(matters, gain, 1), smoothing * matters, (noisy / scale) ** 2
         )
 
     @property

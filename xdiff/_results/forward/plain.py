@@ -10,17 +10,14 @@ from xdiff._moments.inputs import Inputs
 from xdiff._results.curves import below
 from xdiff._results.dynamics import DRAWS, draws
 from xdiff._results.forward.coefficients import Curves
-from xdiff._results.forward.process import PROBES, Moments, Process
+from xdiff._results.forward.process import PROBES, WIDEST_LEVEL, Moments, Process
 from xdiff._results.model import Model
-from xdiff._results.pull import bin_centres, log_speed
+from xdiff._results.pull import bin_centres, log_level, log_speed
 from xdiff._results.walls import approach, find_walls
 from xdiff._types import Array
 
 #: Uneven steps have their moments interpolated between so many lengths.
 _LENGTHS = 16
-#: A draw runs at most so many e-folds faster or slower than the estimate. The doubt is wider only
-#: where a step forgets nearly everything, and there the speed does not change what is observed.
-_WIDEST_SPEED = 0.4
 
 
 class PlainProcess(Process):
@@ -83,7 +80,8 @@ class PlainProcess(Process):
         x, record, size = self.x[None], self.record, len(self.x)
         s, b = draws(self.model, record, np.c_[x, bin_centres(record)], ("sigma2", "drift"))
         speed = log_speed(record, s[:, size:], b[:, size:])
-        s, b = s[:, :size] / np.exp(speed), (b - speed * b[..., :1])[:, :size]
+        level = log_level(record, s[:, size:])
+        s, b = s[:, :size] / np.exp(level), (b - speed * b[..., :1])[:, :size]
         approach(find_walls(self.model, record), x, s, b)
         s, b = s[0], b[0]
 
@@ -91,8 +89,8 @@ class PlainProcess(Process):
             return self.step * b[np.searchsorted(self.x[:-1], v)]
 
         b[:, 1:] = b[:, :1] + (b[:, 1:] - b[:, :1]) * self.credible(drifts)
-        factor = np.exp(speed[0].clip(-_WIDEST_SPEED, _WIDEST_SPEED))
-        return s * factor, b * factor
+        of_s, of_b = np.exp(np.clip([level[0], speed[0, 0]], -WIDEST_LEVEL, WIDEST_LEVEL))
+        return s * of_s, b * of_b
 
     def compiled(self, rng: np.random.Generator | None, lanes: int) -> tuple[Curves, None]:
         s, b = self.s[:, None], self.b[:, None]

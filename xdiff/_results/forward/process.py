@@ -32,6 +32,10 @@ _PER_DECAY, _PER_BEND, _PER_TURN, _MOST_SUBSTEPS = 6, 30, 20, 10_000
 _FAR, _LEAST_PULL, _UNSEEN_GROWTH = 4.0, 0.25, 4.0
 #: A season may be unstable, so the drift is averaged over so many phases of the cycles.
 _PHASES = 6
+#: A draw's level of σ², and its speed, are within so many e-folds of the estimate's. A wider doubt
+#: changes nothing that is observed: it is about how much is measurement noise, or how fast a
+#: process is that forgets within a step.
+WIDEST_LEVEL = 0.4
 
 
 class Moments(NamedTuple):
@@ -179,8 +183,9 @@ class Process(ABC):
         estimate, growth = np.split((along @ b)[:, 0], [1], 1)
         room = (1 - _LEAST_PULL) * np.maximum(-estimate, 0)
         room += _UNSEEN_GROWTH * self.step / sampling(self.record)[0]
-        # An angle has nowhere to run.
-        excess = (growth - estimate) / room * (self.frame.inputs.period is None)
+        # Nor may a draw pull so hard that a substep overshoots. An angle has nowhere to run.
+        excess = np.maximum((growth - estimate) / room, (estimate - growth) / self.substeps(1.0))
+        excess *= self.frame.inputs.period is None
         return 1 / excess.max(0, initial=1)
 
     def substeps(self, length: float) -> int:
