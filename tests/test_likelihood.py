@@ -53,12 +53,14 @@ def test_spikes_among_absent_values(size, share, options):
     assert error(found.drift, -x) < 0.15
 
 
-def test_bad_values_of_unlike_sizes_in_a_row():
-    values = ou((5000,))
+@pytest.mark.parametrize("options", [{}, {"covariates": "time"}])
+def test_bad_values_in_a_row(options):
+    values = ou((5000,), 0.2)
     values[1000:1002] += [60, -60]
+    values[2000:2008] += 40
     values[3000:3003] += [30, 70, 40]
-    results = xdiff.fit(labelled(values))
-    assert results.nobs == 4999 - 3 - 4
+    results = xdiff.fit(labelled(values, 0.2), **options)
+    assert results.nobs == 4999 - 3 - 9 - 4
     assert error(results.sigma2, 1) < 0.05
 
 

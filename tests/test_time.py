@@ -115,6 +115,15 @@ def test_irregular_steps_count_with_their_own_length():
 
 
 @pytest.mark.parametrize("model", [None, "linear"])
+def test_a_coarse_part_of_three_relaxation_times_a_step(model):
+    kept = np.r_[0:30_000:15, 30_000:34_000]
+    results = xdiff.fit(labelled(ou((34_000,), 0.2), 0.2)[kept], model=model, x=[-1, 0, 1])
+    assert results.nobs == 5999
+    assert error(results.sigma2, 1) < 0.06
+    assert error(results.drift, -results.drift.x.values) < 0.1
+
+
+@pytest.mark.parametrize("model", [None, "linear"])
 def test_outages_among_irregular_steps_are_gaps(model):
     """One step in a hundred is of 50 relaxation times, and those hold most of the time."""
     rng = np.random.default_rng(0)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -92,8 +92,9 @@ class _Neighbours:
 
     def _moved(self, first: Array | int, last: Array | int) -> Array:
         """How far the values are from the start of one move to the end of another."""
-        v, own = self.found.v, self.index[:, None, None]
-        move = v.take(own + last + 1, mode="clip") - v.take(own + first, mode="clip")
+        own: Any = self.index[:, None, None]
+        start, end = (self.found.v.take(own + k, mode="clip") for k in (first, last + 1))
+        move = end - start
         return np.abs(move if self.increments.inputs.period is None else move - np.rint(move))
 
     def _undoes(self, own: Array | int, other: Array) -> Array:
@@ -106,15 +107,17 @@ class _Neighbours:
         return self._in_path(other) & (left < _UNDONE * size) & sudden
 
     def sizes(self) -> Array:
-        """Their |z|. It is ∞ for gaps, and for likely spikes, as a crowd of them is no spell."""
-        near, steps = self.index[:, None, None] + _AROUND, self.increments.step
-        z = self.found.r.take(near, mode="clip") * self.found.precision.take(near, mode="clip")
+        """Their |z|, or ∞ for none. Bad values must not pass for a spell. So likely spikes are left
+        out, and a move from a far state is not wild merely for resisting the pull back."""
+        near, found = self.index[:, None, None] + _AROUND, self.found
+        precision = found.precision.take(near, mode="clip")
+        z, steps = np.abs(found.r.take(near, mode="clip") * precision), self.increments.step
         used = self._in_path(_AROUND) & (steps.take(self.at + _AROUND, mode="clip") > 0)
-        if (wild := np.abs(z) > _SPIKE).any():
-            used &= ~(
-                wild & (self._undoes(_AROUND, _AROUND - 1) | self._undoes(_AROUND, _AROUND + 1))
-            )
-        return np.where(used, np.abs(z), np.inf)
+        if (wild := z > _SPIKE).any():
+            undone = self._undoes(_AROUND, _AROUND - 1) | self._undoes(_AROUND, _AROUND + 1)
+            z = np.where(wild, np.minimum(z, self._moved(_AROUND, _AROUND) * precision), z)
+            used &= ~(wild & undone)
+        return np.where(used, z, np.inf)
 
     def spikes(self, glitch: Array) -> Array:
         """All from each increment to the nearest move that takes it back, later ones first."""

@@ -22,6 +22,10 @@ from xdiff._types import Array
 SHORTEST = 2.0**-L.USUAL_CLASS
 #: The weight, in increments, of the belief that a class of steps is like the others.
 _CLASS_PRIOR = 5.0
+#: One refit scales the mean of a class by a factor within these.
+_MEAN_FACTORS = (0.05, 10.0)
+#: The decay in a usual step is found in so many iterations from zero, and is at most the second.
+_ITERATIONS, _FASTEST = 8, 5.0
 
 
 class Residuals(NamedTuple):
@@ -114,7 +118,7 @@ class Pilot(ABC):
         """Let each class of step scale the mean and the variance as its rows ask."""
         mean, variance = self.moments(rows)
         weight = rows.count[..., None] / variance
-        square = squares + (rows.mean - mean) ** 2
+        fits = np.arange(len(mean))[:, None]
 
         def by_class(values: Array) -> Array:
             sums = [sum_by(rows.step_class, each, L.CLASSES) for each in np.moveaxis(values, -1, 0)]
@@ -123,6 +127,31 @@ class Pilot(ABC):
         def factor(above: Array, below: Array) -> Array:
             return ratio(by_class(above) + _CLASS_PRIOR, by_class(below) + _CLASS_PRIOR)
 
-        of_mean = factor(weight * mean * rows.mean, weight * mean**2).clip(0.1, 2)
+        of_mean = factor(weight * mean * rows.mean, weight * mean**2).clip(*_MEAN_FACTORS)
+        square = squares + (rows.mean - mean * of_mean[fits, rows.step_class]) ** 2
         of_variance = factor(weight * square, weight * variance)
-        return replace(self, by_class=self.by_class * np.stack([of_mean, of_variance], -1))
+        factors = self.by_class * np.stack([of_mean, of_variance], -1)
+
+        count = rows.count[..., None]
+        step = ratio(by_class(rows.time[..., None]), by_class(count))
+        slopes = self.slope[:, None] * factors[..., 0] * step
+        usual = _slope_of_usual_step(slopes, step, by_class(weight) / of_variance)
+        usual = np.where(self.slope < 0, usual, self.slope)
+        pull = self.pull * ratio(usual, self.slope, 1.0)
+        return replace(self, by_class=factors, slope=usual, pull=pull)
+
+
+def _slope_of_usual_step(slopes: Array, step: Array, weight: Array) -> Array:
+    """exp(−κ) − 1, from Gauss-Newton's fit of exp(−κΔ) − 1 to slopes (fit, class, variable).
+
+    A long step goes no further than back to the mean, so a slope ∝ Δ would understate κ.
+    """
+    decay = np.zeros((len(slopes), 1, slopes.shape[-1]))
+    for _ in range(_ITERATIONS):
+        left = np.exp(-decay * step)
+        score, information = (
+            (weight * step * left * each).sum(1, keepdims=True)
+            for each in (left - 1 - slopes, step * left)
+        )
+        decay = (decay + ratio(score, information)).clip(0, _FASTEST)
+    return np.expm1(-decay[:, 0])
