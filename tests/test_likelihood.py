@@ -64,6 +64,23 @@ def test_bad_values_in_a_row(options):
     assert error(results.sigma2, 1) < 0.05
 
 
+@pytest.mark.parametrize("model", [None, "ou"])
+def test_values_without_memory_keep_their_variance(model):
+    values = labelled(np.random.default_rng(0).standard_normal(5000))
+    with pytest.warns(xdiff.ModelWarning, match="too coarse"):
+        found = xdiff.fit(values, model=model).linearize()
+    assert (found.sigma2 / (2 * found.restoring_rate)).item() == pytest.approx(1, abs=0.06)
+
+
+@pytest.mark.parametrize("covariates", [None, xdiff.Cycle(0.6)])
+def test_strong_noise_does_not_bend_the_drift_outward(covariates):
+    """Few states lie where the outer values do, so the prior decides the drift there."""
+    noise = np.random.default_rng(1).standard_normal((20, 3000))
+    cells = labelled(ou((20, 3000), 0.05) + 0.8 * noise).rename(path="cell")
+    drift = xdiff.fit(cells, covariates=covariates).predict([-3.5, 3.5], extrapolate=True).drift
+    assert (drift * drift.x < 0).mean() > 0.9
+
+
 def test_prices_over_three_orders_of_magnitude():
     logs = np.cumsum(0.01 * np.random.default_rng(0).standard_normal((200, 1001)), axis=1)
     paths = labelled(np.geomspace(1, 1000, 200)[:, None] * np.exp(logs), dt=1)

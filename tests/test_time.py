@@ -138,6 +138,12 @@ def test_outages_among_irregular_steps_are_gaps(model):
     assert error(results.drift, -results.drift.x.values) < 0.12
 
 
+def test_an_idle_covariate_gains_no_likelihood_from_uneven_steps():
+    kept = np.sort(np.random.default_rng(0).choice(300_000, 5000, replace=False))
+    paths = labelled(ou((300_000,), 0.001), 0.001)[kept]
+    assert abs(xdiff.fit(paths, covariates="time").llf - xdiff.fit(paths).llf) < 7
+
+
 def test_a_random_walk_keeps_its_longest_steps():
     steps = np.random.default_rng(0).lognormal(0, 2, 2000)
     walk = np.cumsum(np.sqrt(steps) * np.random.default_rng(1).standard_normal(2000))

@@ -17,6 +17,9 @@ from xdiff._moments.pilot import Pilot
 from xdiff._moments.rows import Rows
 from xdiff._types import Array
 
+#: Noise inflates the pull by exp(excess), but it also flattens wells. So only this power is undone.
+_DEFLATED = 0.7
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -44,7 +47,7 @@ class Batch:
         """The typical σ², and the size of a drift that would matter, each (fit, variable).
 
         That drift is the one that would hold the data together, or the one that they show well
-        beyond the pilot's own noise.
+        beyond the pilot's own noise. Measurement noise makes both seem larger than they are.
         """
         rows, d = self.rows, self.rows.mean.shape[-1]
         (mean, variance), share = self.pilot.moments(rows), rows.share()[..., None]
@@ -54,7 +57,8 @@ class Batch:
         holding = (share * variance).sum(1) / (2 * np.sqrt(spread + 1e-12))
         level = np.exp((share * np.log(self.process_variance(variance))).sum(1))
         noise = 3 * self.pilot.spent * (share * variance).sum(1) / rows.time.sum(1, keepdims=True)
-        return level, np.sqrt(holding**2 + np.maximum((share * mean**2).sum(1) - noise, 0))
+        shown = np.maximum((share * mean**2).sum(1) - noise, 0)
+        return level, np.sqrt(holding**2 + shown) * np.exp(-_DEFLATED * self.excess.mean.clip(0))
 
     def process_variance(self, observed: Array) -> Array:
         """Roughly σ², from variances (fit, point, variable) of an observed usual step."""

@@ -170,7 +170,7 @@ def _fit(
     chance = np.where(batch.jumps.chance > 0, batch.jumps.chance, np.inf)[:, None]
     size = interpolate(rows.inputs[..., 0], nodes, jumps) * rows.step / chance
     working = problem.working(s, b)
-    records["llf"] = working.log_likelihood(rows, batch.jumps, size)
+    records["llf"] = working.log_likelihood(batch.rows, batch.distortion, batch.jumps, size)
     describe_simulations(records, batch, working)
     return working.misfit(rows, edf.sum(1))
 

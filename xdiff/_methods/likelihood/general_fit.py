@@ -77,7 +77,7 @@ def fit_general(
     records["drift_edf"] = edf[0].sum((1, 2))
     records["sigma2_edf"] = sum(each.sum((1, 2)) for each in edf[1:])
     describe_checks(records, batch, working)
-    records["llf"] = working.log_likelihood(batch.rows, batch.jumps, size)
+    records["llf"] = working.log_likelihood(batch.rows, batch.distortion, batch.jumps, size)
 
     # The check bins the first variable, so only its terms in itself use up degrees of freedom.
     alone = [~equation.structure.orders(block)[:, 1:].any(1) for block in ("drift", "variance")]

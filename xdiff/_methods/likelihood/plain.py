@@ -136,6 +136,8 @@ class PlainProblem:
     #: Whether the chain gives the transition. If not, every state relaxes at ``rate``.
     exact: bool
     balance: Balance
+    #: (fit,): a factor on the steps, for a process that forgets even faster than ``rate`` says.
+    haste: Array
 
     @cached_property
     def terms(self) -> list[list[Terms]]:
@@ -166,7 +168,7 @@ class PlainProblem:
     def _cumulants(self, s: Array, b: Array, times: Array, ds: Array, db: Array) -> Cumulants:
         if self.exact:
             return cumulants(self.layout.nodes, s, b, times, self.layout.fastest(b), ds, db)
-        return frozen_cumulants(s, b, times, self.rate, ds, db)
+        return frozen_cumulants(s, b, times * self.haste[:, None], self.rate, ds, db)
 
     def compare(self, s: Array, b: Array, ds: Array, db: Array) -> Comparison:
         """The quasi-likelihood's information and score, for any derivatives of the curves.

@@ -28,6 +28,8 @@ from xdiff._types import Array
 
 #: A decay in a step beyond which the moments are far from linear in the curves.
 _COARSE = 0.15
+#: A lag-one autocorrelation that stands for none, and for any below it.
+_FORGOTTEN = 1e-3
 #: Between these probabilities, a drift goes from possibly to clearly bent.
 _BENT = (0.9, 0.999)
 #: The misfit that stands for a fit that found no diffusion to match the increments.
@@ -70,7 +72,11 @@ def problem_of(
     b = (mean * usual[..., 0])[..., 0] * decay / -np.expm1(-decay * batch.distortion.lag)
     theta = equation.coefficients(batch.process_variance(variance * usual[..., 1])[..., 0], b)
     layout = Layout.of(axis.nodes, observed)
-    problem = PlainProblem(observed, layout, equation, rate, exact, _balance(batch, axis, rate))
+    # The rate is only a lower bound where nothing is remembered. σ² / b must still be the data's.
+    shown = -np.log(np.maximum(1 + pilot.slope[:, 0], _FORGOTTEN))
+    haste = np.where(is_memoryless(batch), ratio(shown, rate, 1.0).clip(1), 1.0)
+    balance = _balance(batch, axis, rate)
+    problem = PlainProblem(observed, layout, equation, rate, exact, balance, haste)
     return problem, Posterior.vague(theta[:, None])
 
 
@@ -133,7 +139,7 @@ def fit_plain(
     if linear.any() and exact:
         working = choose(linear, replace(problem, exact=False).working(s, b), working)
     describe_checks(records, batch, working)
-    records["llf"] = working.log_likelihood(batch.rows, batch.jumps, size)
+    records["llf"] = working.log_likelihood(batch.rows, batch.distortion, batch.jumps, size)
     curves = partial(interpolate, nodes=problem.layout.nodes, values=np.array([s, b]))
     describe_responses(records, batch, working, batch.observed.rows.inputs[..., 0], curves)
     return misfit.T

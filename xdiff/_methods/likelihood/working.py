@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from xdiff._arrays import ratio, sum_by
+from xdiff._arrays import diagonal, ratio, sum_by
 from xdiff._methods.likelihood.jumps import JumpLaw
+from xdiff._methods.likelihood.observation import Distortion
 from xdiff._methods.records import BINS
+from xdiff._moments.layout import CLASSES
 from xdiff._moments.rows import Rows
 from xdiff._types import Array
 
@@ -29,16 +31,31 @@ class Working:
     covariance: Array
     square: Array
 
-    def log_likelihood(self, rows: Rows, jumps: JumpLaw, size: Array) -> Array:
+    def log_likelihood(self, rows: Rows, own: Distortion, jumps: JumpLaw, size: Array) -> Array:
         """The Gaussian one, in standard coordinates. Jumps have the mean square ``size``."""
         aside, chance = jumps.set_aside(rows), np.clip(jumps.chance, 1e-300, 0.5)[:, None]
         d = self.covariance.shape[-1]
-        covariance = self.covariance + (aside * size)[..., None, None]
+        covariance = self.covariance
+        if rows.step_class.any():
+            covariance = self._at_steps_of_classes(rows, own)
+        covariance = covariance + (aside * size)[..., None, None]
         covariance = covariance + 1e-12 * np.eye(d) * np.abs(covariance).max((2, 3), keepdims=True)
         misfit = np.einsum("...ij,...ji->...", np.linalg.inv(covariance), self.square)
         each = -(d * np.log(2 * np.pi) + np.linalg.slogdet(covariance)[1] + misfit) / 2
         each = each + aside * np.log(chance) + (1 - aside) * np.log1p(-chance)
         return (rows.count * each).sum(1)
+
+    def _at_steps_of_classes(self, rows: Rows, own: Distortion) -> Array:
+        """The covariance at the mean step of each row's class.
+
+        A row's own step would favour the model with the most rows, as those pool the fewest steps.
+        """
+        time, count = (sum_by(rows.step_class, each, CLASSES) for each in (rows.time, rows.count))
+        step = np.take_along_axis(ratio(time, count, 1.0), rows.step_class, 1)
+        new, old = (np.expm1(-2 * own.decay[:, None] * t[..., None]) for t in (step, rows.step))
+        process = (1 - ratio(own.offset[:, None], diagonal(self.covariance))).clip(0, 1)
+        root = np.sqrt(1 + process * (new / old - 1))
+        return self.covariance * root[..., None] * root[..., None, :]
 
     def misfit(self, rows: Rows, edf: Array) -> tuple[Array, Array]:
         """The log likelihood lost per increment in bins of the first input, and its p-value."""
