@@ -89,7 +89,6 @@ def test_a_driver_has_fill_values_and_repeated_rows_as_the_data_do():
 @pytest.mark.parametrize(
     ("time", "driver", "message"),
     [
-        (DAYS, on(MONTHS), "shares few times"),
         (MONTHS, on(MONTHS + pd.offsets.MonthEnd(0)), "shares no times"),
         (DAYS, pd.Series(W, DAYS.strftime("%d/%m/%Y"), name="w"), "day or the month"),
         (HOURS, on(HOURS.tz_localize("Asia/Tokyo")), "Asia/Tokyo, and the other has none"),
@@ -98,6 +97,12 @@ def test_a_driver_has_fill_values_and_repeated_rows_as_the_data_do():
 def test_times_in_doubt_are_refused(time, driver, message):
     with pytest.raises(ValueError, match=message):
         read(on(time), driver)
+
+
+def test_a_driver_on_coarser_stamps_counts_where_it_has_them():
+    with pytest.warns(UserWarning, match="shares few times"):
+        found = read(on(DAYS), on(DAYS)[::7])
+    np.testing.assert_array_equal(found, np.where(K % 7, np.nan, W))
 
 
 IDS = {"cf_role": "timeseries_id"}
@@ -117,6 +122,21 @@ def test_cells_are_found_by_their_labels(labels, others):
     np.testing.assert_array_equal(read(data.copy(data=[SHOCKS, SHOCKS]), saved), data)
     results = xdiff.fit(data, **DIRECT)
     np.testing.assert_allclose(results.loglikeobs(saved).T[::-1], results.loglikeobs(data))
+
+
+def test_labels_that_are_close_or_a_turn_apart_stay_distinct():
+    for dim, labels in {"lon": [0, 360, 10], "id": 1e7 + np.arange(3)}.items():
+        data = xr.DataArray([V, 3 * W, V], {dim: labels, "time": DAYS})
+        results = xdiff.fit(data[:2], **DIRECT)
+        xr.testing.assert_allclose(results.resid(data)[:2], results.resid(data[:2]))
+        assert results.resid(data)[2].isnull().all()
+
+
+def test_a_fit_that_counted_steps_counts_those_of_dates():
+    results = xdiff.fit(xr.DataArray(V, dims="time"), **DIRECT)
+    expected = results.resid(xr.DataArray(V, dims="time"))
+    for dates in (HOURS, MONTHS):
+        np.testing.assert_allclose(results.resid(on(dates, V)), expected)
 
 
 def test_a_long_table_may_have_text_dates_and_repeated_rows():
@@ -189,10 +209,17 @@ def test_the_future_of_a_record_with_bounds_stands_at_their_middles():
     centred = on(MONTHS + (after - MONTHS) / 2, V, "v")
     ours, theirs = (xdiff.fit(each, covariates="season", **DIRECT) for each in (bounded, centred))
     np.testing.assert_allclose(*(r.simulate(2, 6, x0=0, rng=0) for r in (ours, theirs)), atol=0.2)
-    with pytest.raises(ValueError, match="lost theirs"):
-        ours.loglikeobs(bounded["v"])
+    np.testing.assert_allclose(forecast(ours, bounded["v"]), forecast(ours, bounded), atol=0.2)
     ours, theirs = (xdiff.fit(each, by="time.season", **DIRECT) for each in (bounded, centred))
     np.testing.assert_allclose(forecast(ours, bounded), forecast(theirs, centred), atol=0.01)
+    # The same values have the same residuals, whichever of the fit and the data kept the bounds.
+    centred.time.attrs["bounds"] = "edges"
+    for results, others in [
+        (ours, centred),
+        (xdiff.fit(bounded["v"], by="time.season"), bounded["v"]),
+    ]:
+        for data in (bounded["v"], others):
+            np.testing.assert_allclose(results.resid(data), results.resid(bounded)["v"], atol=0.1)
 
 
 def test_new_data_are_read_by_the_coordinate_that_time_dim_named():

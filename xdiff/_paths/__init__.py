@@ -1,7 +1,7 @@
 """Labelled data to plain arrays: components, dimensions, time, units and groups."""
 
 import math
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,10 @@ from xdiff._paths.timing import Duration, Timing, read_timing
 from xdiff._paths.values import checked, default_fill, laid_out
 from xdiff._types import Array
 
-__all__ = ["Paths", "Variable", "checked", "read_paths"]
+__all__ = ["Paths", "Placing", "Variable", "checked", "read_paths"]
+
+#: From a time coordinate and its `middles` to the times at which the values stand.
+Placing = Callable[[xr.Variable, xr.Variable], xr.Variable]
 
 
 @dataclass(frozen=True)
@@ -153,17 +156,20 @@ def read_paths(
     by: Any = None,
     variable_dim: Hashable | None = None,
     drivers: Collection[Hashable] = (),
+    placing: Placing | None = None,
 ) -> Paths:
     """Read a DataArray, a Dataset, a Series or a DataFrame.
 
     Variables that ``drivers``, ``by`` or ``time_dim`` name are no part of the state. They become
-    coordinates of ``source``.
+    coordinates of ``source``. New data for a fit get its ``placing``.
     """
     aside = [*drivers, time_dim, *([by, by.partition(".")[0]] if isinstance(by, str) else [])]
     state = read_state(data, variable_dim, aside)
     source, roles = assign_roles(state.widest, time_dim, path_dim)
     components = _components(state, source, roles)
     times = _times(state, source, roles)
+    if placing is not None and times is not None:
+        times = placing(source.coords.variables[roles.stamps], times)
     by = with_dates(by) if isinstance(by, pd.Series) else by
     by = on_rows(by, source, roles) if state.table and isinstance(by, pd.Series) else by
     groups = None if by is None else read_groups(_dated(source, roles, times, by), by, roles)

@@ -1,6 +1,7 @@
 """Outside drivers, aligned with the data by their labels."""
 
 import itertools
+import warnings
 from collections.abc import Hashable
 from typing import Any
 
@@ -109,12 +110,15 @@ def matched(driver: xr.DataArray, data: xr.DataArray, roles: Roles) -> xr.Variab
     variable, share = at_times(driver, stamps, Times.of(wanted, roles.stamps), wanted.dims)
     if share < _FEWEST_TIMES:
         ours, theirs = as_index(wanted).dropna(), as_index(driver[stamps]).dropna()
-        raise ValueError(
+        message = (
             f"The driver {name!r} shares {'few' if share else 'no'} times with the data: it has "
             f"{len(theirs):,} from {theirs.min()} to {theirs.max()}, and they {len(ours):,} from "
             f"{ours.min()} to {ours.max()}. Put it on their stamps, for example with "
             "reindex(..., method='ffill')."
         )
+        if not share:
+            raise ValueError(message)
+        warnings.warn(f"{message} As it is, most increments are left out.", stacklevel=2)
     return variable
 
 

@@ -7,11 +7,13 @@ from typing import Any
 import cftime
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from xdiff._paths import Paths
 from xdiff._paths.axis import TimeAxis, as_index, ticks_in_day
 from xdiff._paths.order import Ordering
 from xdiff._paths.schedules import DAY, HOUR, MICROSECONDS, Monthly, Weekly, Yearly
+from xdiff._paths.stamps import read_stamps
 from xdiff._paths.timing import ABOUT_EQUAL, GAP
 from xdiff._types import Array
 
@@ -48,6 +50,8 @@ class Cadence:
     schedule: Monthly | Yearly | Weekly | None = None
     #: How far the middle of a stamp's bounds lies after it, on the fixed axis.
     lag: float = 0.0
+    #: Whether the stamps named bounds that had been left behind, as a DataArray's are.
+    lacked_bounds: bool = False
 
     def __post_init__(self) -> None:
         if isinstance(self.axis, Mapping):
@@ -72,6 +76,27 @@ class Cadence:
         if not self.lag:
             return labels
         return np.asarray(self.axis.labels(self.axis.numbers(labels) + self.lag))
+
+    def placing(self, stamps: xr.Variable, middles: xr.Variable) -> xr.Variable:
+        """Where new values stand. Those that are stamped as the record's were stand as those did.
+
+        That matters where only one of the two has kept the bounds that both name.
+        """
+        named = "bounds" in stamps.attrs | stamps.encoding and stamps.ndim == 1
+        if not named or not (self.lag if middles.equals(stamps) else self.lacked_bounds):
+            return middles
+        own = self.on(read_stamps(stamps, "time").scale.axis)
+        head = as_index(stamps).dropna().sort_values()[:_MONTHS_READ]
+        if own.share_followed(head) < _MOSTLY:
+            return middles
+        return xr.Variable(stamps.dims, own.middles(stamps.values), stamps.attrs, stamps.encoding)
+
+    def share_followed(self, labels: pd.Index) -> float:
+        """How many of these labels are the stamp that follows the one before."""
+        if len(labels) < 2:
+            return 1.0
+        places, expected = map(self.axis.numbers, (labels, self.following(labels[:-1], 1)[:, 0]))
+        return float(np.mean(np.isclose(expected - places[:-1], np.diff(places), atol=0)))
 
     def parse(self, label: Any) -> Any:
         """One time of any type, or text, in the type of the record's labels."""
@@ -151,7 +176,7 @@ def cadence_of(paths: Paths) -> Cadence:
         usual = round(equal.mean() * scale.tick / _SECOND) * _SECOND / scale.tick  # From float32.
     days = usual * scale.tick
     step = usual if axis.form in ("number", "months") else _in_microseconds(days, axis)
-    cadence = Cadence(axis, *_ends(paths, ordering, rows), step)
+    cadence = Cadence(axis, *_ends(paths, ordering, rows), step, lacked_bounds=paths.lacks_bounds)
     if paths.times is not None and "bounds" in paths.times.attrs | paths.times.encoding:
         last = held[-_MONTHS_READ:]
         places = axis.numbers(_labels_at(paths, ordering, row, last))

@@ -22,7 +22,8 @@ _SAME_TIME = 0.125
 _MONTHLY = 26
 #: Stamps this many days apart name days, in whichever zone. A local day may have 23 hours.
 _DAILY = 0.9
-#: Two labels are one within this part of the largest, which is a few roundings of a float32.
+#: Two labels are one within this part of the largest, which is a few roundings of a float32,
+#: unless labels lie as close as that.
 _SAME_LABEL = 5e-7
 
 
@@ -63,9 +64,13 @@ def _positions(given: xr.DataArray, wanted: xr.DataArray, what: str) -> Array:
         return np.asarray(own.get_indexer(others))
     numbers, targets = own.to_numpy(float), others.to_numpy(float)
     near = _SAME_LABEL * np.nanmax(np.abs([*numbers, *targets]))
-    near *= "f" in (own.dtype.kind, others.dtype.kind)
+    spacing = min(
+        np.nanmin(np.diff(np.unique(each)), initial=np.inf) for each in (numbers, targets)
+    )
+    near = min(near, _SAME_TIME * spacing) * ("f" in (own.dtype.kind, others.dtype.kind))
     turns = (0, 360, -360) if is_longitude(wanted.name, wanted.attrs) else (0,)
-    return np.max([_nearest(numbers, targets + turn, near) for turn in turns], axis=0)
+    found = [_nearest(numbers, targets + turn, near) for turn in turns]
+    return np.select([each >= 0 for each in found], found, -1)
 
 
 def _nearest(given: Array, wanted: Array, tolerance: float) -> Array:

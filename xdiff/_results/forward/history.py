@@ -109,8 +109,7 @@ def future_cadence(model: Model, paths: Paths, labels: pd.Index) -> Cadence:
     if (fitted.axis.form, fitted.axis.calendar) != (own.axis.form, own.axis.calendar):
         return own
     fitted = replace(own, step=fitted.on(own.axis).step, schedule=fitted.schedule)
-    expected = own.axis.numbers(fitted.following(labels[:-1], 1)[:, 0])
-    return fitted if np.mean(expected == own.axis.numbers(labels[1:])) >= 0.5 else own
+    return fitted if fitted.share_followed(labels) >= 0.5 else own
 
 
 def past_driver(name: Hashable, given: Any, paths: Paths) -> Any:

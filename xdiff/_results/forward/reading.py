@@ -25,16 +25,17 @@ from xdiff._moments.blocks import (
 from xdiff._moments.clock import set_clocks
 from xdiff._moments.inputs import Inputs
 from xdiff._moments.outages import limit_to_memory
-from xdiff._paths import Paths, read_paths
+from xdiff._paths import Paths, Placing, read_paths
 from xdiff._paths.conventions import selection
 from xdiff._paths.covariates import clocks_of
 from xdiff._paths.dims import assign_roles
 from xdiff._paths.drivers import named_driver, read_driver
+from xdiff._paths.future import Cadence
 from xdiff._paths.matching import at_labels
 from xdiff._paths.state import read_state
 from xdiff._paths.tables import from_pandas
 from xdiff._paths.timing import Timing
-from xdiff._paths.units import NAMELESS, require_units
+from xdiff._paths.units import NAMELESS, TIME_UNITS, require_units
 from xdiff._results.forward.sampling import SIMULATED
 from xdiff._results.model import Model, succeeded
 from xdiff._types import Array
@@ -198,20 +199,22 @@ def _read_paths(model: Model, data: Any, by: Any) -> tuple[Paths, list[int]]:
     cells = set(model.dims) - {about.group_dim}
     pooled = [dim for dim in roles.cells if not {dim, f"{dim}_input"} & cells]
     unit = about.time_unit if reading["dt"] or about.time_unit not in NAMELESS else None
+    placing: Placing | None = None
+    if about.cadence is not None:
+        placing = Cadence(**about.cadence).placing
+    elif unit and unit not in TIME_UNITS and widest[roles.time].attrs.get("units") == unit:
+        placing, unit = _as_plain_numbers, None
     paths = read_paths(
         data, time_dim or roles.time, pooled, time_unit=unit, by=by, variable_dim=variable_dim,
-        drivers=aside, **reading,
+        drivers=aside, placing=placing, **reading,
     )  # fmt: skip
 
-    if unit is None and paths.timing.scale.timed:
+    if about.time_unit == "step" and paths.timing.scale.timed:  # The fit only counted its steps.
+        paths = replace(paths, timing=replace(paths.timing, dt=1.0))
+    elif unit is None and paths.timing.scale.timed:
         raise ValueError(
             "The fit's time axis had no unit, and that of these data has one, so their steps "
             "cannot be compared. Write their times as the fit's were, or fit again."
-        )
-    if (about.cadence or {}).get("lag") and (model.covariates or saved) and paths.lacks_bounds:
-        raise ValueError(
-            "The fit placed each value at the middle of its time's bounds, and these data have "
-            "lost theirs. Pass a Dataset that holds the bounds too."
         )
     names, given = list(model.names), [each.name for each in paths.variables]
     if len(given) != len(names) or (model.several and set(given) != set(names)):
@@ -223,6 +226,11 @@ def _read_paths(model: Model, data: Any, by: Any) -> tuple[Paths, list[int]]:
         paths = replace(paths, groups=replace(paths.groups, codes=codes[paths.groups.codes]))
     order = [given.index(name) for name in names] if model.several else [0]
     return replace(paths, timing=_with_market(model, paths.timing)), order
+
+
+def _as_plain_numbers(stamps: xr.Variable, middles: xr.Variable) -> xr.Variable:
+    """Format 1 took times in units that it did not know, such as "YYYYMM", as mere numbers."""
+    return xr.Variable(stamps.dims, stamps.values - np.nanmin(stamps.values))
 
 
 def _with_market(model: Model, timing: Timing) -> Timing:
