@@ -197,7 +197,8 @@ def _add_fit(fit: argparse.ArgumentParser) -> None:
         "--covariates",
         action="append",
         metavar="NAME[,NAME]",
-        help="what else the curves depend on: season, hour, time, memory, or a variable",
+        help="what else the curves depend on: season, hour, time, memory, a variable, or a cycle "
+        "as NAME:PERIOD",
     )
     group.add_argument(
         "--model",

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
-from samples import assert_same, error
+from samples import assert_same, error, ou
 from test_saved_forms import CLEAN, DAYS, VALUES, N, per_path
 
 import xdiff
@@ -38,6 +38,43 @@ def test_fit_summary_and_simulate(capsys):
     assert capsys.readouterr().out == printed == f"{results.summary()}\n"
     assert main(["simulate", "fit.nc", "-o", "b.nc", "--n-paths", "3", "--rng", "5"]) == 0
     xr.testing.assert_allclose(xr.load_dataarray("b.nc"), results.simulate(3, 1000, rng=5))
+
+
+def test_the_advised_cycle_can_be_typed(capsys):
+    cycle = 2 * np.sin(2 * np.pi * np.arange(600) / 12)
+    xr.DataArray(ou((600,), 0.3) + cycle, dims="time", name="v").to_netcdf("b.nc")
+    fitted("b.nc")
+    advice = capsys.readouterr().out.partition("--covariates")[2].split()[0].rstrip(".")
+    assert fitted("b.nc", "--covariates", advice).test("phase").pvalue < 1e-6
+
+
+def test_files_join_across_2262_and_leave_out_a_namesake():
+    months = xr.date_range("2230", periods=480, freq="MS", use_cftime=True)
+    data = xr.DataArray(ou((480,), 0.3), {"time": months}, name="u")
+    for name, part in {"b": data[:200], "c": data[200:], "d": -data[:200].rename("U")}.items():
+        part.to_netcdf(f"{name}.nc")
+    assert_same(fitted("b.nc", "c.nc", "d.nc", "--var", "u").sigma2, xdiff.fit(data).sigma2)
+
+
+def test_an_advised_name_is_quoted_for_the_shell():
+    assert in_flags("Use time_dim='lead $1'.", ["time_dim"], []) == "Use --time-dim 'lead $1'."
+
+
+def test_a_name_that_netcdf_forbids_is_simulated():
+    xdiff.fit(CLEAN.rename("EUR/USD")).to_netcdf("fit.nc")
+    assert main(["simulate", "fit.nc", "--n-steps=2", "-o", "b.nc"]) == 0
+    assert xr.load_dataarray("b.nc").name == "EUR_USD"
+
+
+def test_a_truncated_input_and_a_loop_of_links_are_errors(capsys):
+    CLEAN.to_netcdf("b.nc", format="NETCDF3_CLASSIC")
+    fitted("b.nc")
+    Path("b.nc").write_bytes(Path("b.nc").read_bytes()[:-1000])
+    Path("loop.nc").symlink_to("loop.nc")
+    assert main(["fit", "b.nc"]) == main(["fit", "a.nc", "-o", "loop.nc"]) == 1
+    truncated, loop = capsys.readouterr().err.splitlines()
+    assert "truncated" in truncated
+    assert "not a regular file" in loop
 
 
 def test_flags_reach_the_fit():
@@ -87,7 +124,7 @@ def test_many_files_zarr_and_ragged():
         ("fit a.nc --sel time=1901:1902", "no data there"),
         ("fit a.nc --sel time=1901", "no data there"),
         ("fit a.nc --var time", "labels a dimension"),
-        ("fit a.nc --covariates seasons", "takes season, hour, time, memory and variables"),
+        ("fit a.nc --covariates seasons", "takes season, hour, time, memory, a cycle"),
         ("fit a.nc --time-dim lead", "--time-dim lead is not a dimension"),
         ("fit a.nc --method ridge --jumps", "--jumps true needs --method likelihood"),
         ("fit a.nc a.nc", "cannot be combined"),

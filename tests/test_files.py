@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from samples import labelled, ou
@@ -58,6 +59,47 @@ def test_a_variable_may_have_a_name_that_results_use(name, tmp_path):
     again, states = xdiff.open_results(tmp_path / "fit.nc"), {name: [0.0, 0.5], "b": 0.0}
     xr.testing.assert_allclose(*(each.predict(states, bands=True) for each in (again, results)))
     assert again.fixed_points().stable.all()
+
+
+@pytest.mark.parametrize(
+    ("name", "labels", "attrs"),
+    [
+        ("EUR/USD", ["a", "b"], {"a/b": None, "checked": True, "axis": np.eye(2)}),
+        ("<start>\n", np.array(["2001", "2000"], "M8[ns]"), {}),
+        ("start", [0.5, 1.5], {"units": "months since 1960-01-01"}),
+    ],
+)
+def test_any_labels_are_saved_and_come_back(name, labels, attrs, tmp_path):
+    cells = xr.DataArray(ou((2, 400), 0.3), {name: (name, labels, attrs)}, (name, "time"))
+    results = xdiff.fit(cells, time_dim="time")
+    results.to_netcdf(tmp_path / "fit.nc")
+    xr.testing.assert_equal(xdiff.open_results(tmp_path / "fit.nc").drift, results.drift)
+
+
+def test_a_coordinate_cannot_take_the_place_of_a_saved_field(tmp_path):
+    results = xdiff.fit(labelled(ou((400,), 0.3)).assign_coords(fit_dt=1))
+    with pytest.raises(ValueError, match="fit_dt"):
+        results.to_netcdf(tmp_path / "fit.nc")
+
+
+def test_times_that_a_fit_took_as_numbers_stay_numbers(tmp_path):
+    """Release 0.1.0 did not know dates in digits, and gave rates per "YYYYMM"."""
+    months = 100 * (1950 + np.arange(396) // 12) + np.arange(396) % 12 + 1
+    data = xr.DataArray(ou((396,), 0.3), {"time": ("time", months - 190_000, {"units": "count"})})
+    results = xdiff.fit(data)
+    saved = results.to_dataset()
+    settings = json.loads(saved.xdiff_settings)
+    settings["about"] |= {"time_unit": "YYYYMM", "cadence": None}
+    saved.assign_attrs(xdiff_settings=json.dumps(settings)).to_netcdf(tmp_path / "fit.nc")
+    digits = data.assign_coords(time=("time", months, {"units": "YYYYMM"}))
+    found = xdiff.open_results(tmp_path / "fit.nc").resid(digits)
+    np.testing.assert_allclose(found, results.resid(data))
+
+
+def test_a_zone_is_saved_by_its_name_and_not_by_its_file():
+    days = pd.date_range("2000", periods=400, tz="dateutil/Europe/Paris")
+    saved = xdiff.fit(pd.Series(ou((400,), 0.3), days)).to_dataset()
+    assert '"zone": "dateutil/Europe/Paris"' in saved.xdiff_settings
 
 
 def test_a_wall_is_saved_as_a_state_and_not_as_a_difference():

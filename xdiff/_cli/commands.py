@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import re
 import sys
 import warnings
 from collections.abc import Callable, Hashable
@@ -10,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from xdiff._arguments import named
@@ -22,10 +22,11 @@ from xdiff._errors import ModelWarning
 from xdiff._fit import fit
 from xdiff._methods.base import Method
 from xdiff._methods.settings import METHODS
+from xdiff._paths.covariates import Cycle
 from xdiff._paths.dims import assign_roles
 from xdiff._progress import progress_bar
 from xdiff._results.results import open_results
-from xdiff._results.storage import check_writable, replacing, write_netcdf
+from xdiff._results.storage import check_writable, replacing, resolved, storable, write_netcdf
 
 #: The arguments of `fit` that go to it as the parser read them.
 _PLAIN = (
@@ -69,7 +70,8 @@ def _fit(arguments: argparse.Namespace) -> None:
             options["path_dim"] = [dim for text in arguments.path_dim for dim in text.split(",")]
         if arguments.covariates:
             options["covariates"] = _covariates(files, arguments.covariates)
-        drivers = [name for name in options.get("covariates", ()) if name not in _BUILT_IN]
+        names = [each for each in options.get("covariates", ()) if not isinstance(each, Cycle)]
+        drivers = [name for name in names if name not in _BUILT_IN]
         aside = [*_given(arguments, "by", "time_dim").values()]
         state = reading.state_variables(files, arguments.var, [*drivers, *aside])
         if both := [name for name in state if name in drivers]:
@@ -102,7 +104,7 @@ def _forecast(arguments: argparse.Namespace) -> None:
     options = _given(arguments, "n_paths", "rng") | _future(arguments.at, results)
     with reading.opened(arguments.files) as files:
         about, drivers = results._model.about, _drivers(results)
-        files = [reading.spelled(file, [*results.names, *drivers]) for file in files]
+        files = reading.spelled(files, [*results.names, *drivers])
         held = {name for file in files for name in file.variables}
         if arguments.var is None and set(results.names) <= held:
             state = list(results.names)
@@ -133,7 +135,7 @@ def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 def _check_outputs(inputs: list[str], outputs: list[str]) -> None:
     """Refuse, before any work, to write where that would fail or destroy something."""
-    targets = [Path(name).expanduser().resolve() for name in outputs]
+    targets = [resolved(name) for name in outputs]
     if len(set(targets)) < len(targets):
         raise ValueError(
             "The output and the plot cannot go to the same file. Give each its own name."
@@ -171,11 +173,16 @@ def _options(arguments: argparse.Namespace) -> dict[str, Any]:
 def _covariates(files: list[xr.Dataset], texts: list[str]) -> list[Hashable]:
     names: list[Hashable] = []
     for word in (word.strip() for text in texts for word in text.split(",")):
+        if cycle := re.fullmatch(r"(\w+):([\d.].*)", word):
+            name, period = cycle.groups()
+            names.append(Cycle(float(period) if period[-1].isdigit() else period, name))
+            continue
         try:
             names += [word] if word in _BUILT_IN else reading.find_variables(files, word)
         except ValueError as error:
             raise ValueError(
-                f"--covariates takes {', '.join(_BUILT_IN)} and variables of the files. {error}"
+                f"--covariates takes {', '.join(_BUILT_IN)}, a cycle such as phase:12, and "
+                f"variables of the files. {error}"
             ) from None
     return names
 
@@ -194,10 +201,10 @@ def _future(texts: list[str], results: Any) -> dict[str, Any]:
     drivers = _drivers(results)
     at: dict[Hashable, Any] = {}
     for text in texts:
-        name, equals, value = text.partition("=")
+        name, equals, value = text.rpartition("=")
         if not equals or Path(text).exists():
-            with reading.opened([text]) as (opened,):
-                file = reading.spelled(opened, drivers)
+            with reading.opened([text]) as opened:
+                (file,) = reading.spelled(opened, drivers)
                 # A file without any driver is passed on whole, for the error to name its variables.
                 held = reading.numeric_variables([file])
                 names = [name for name in drivers if name in held] or held
@@ -234,12 +241,7 @@ def _report(results: Any, form: str, arguments: argparse.Namespace) -> None:
 def _save(data: xr.DataArray | xr.Dataset, name: str) -> None:
     if isinstance(data, xr.DataArray):
         data = data.to_dataset(name="X" if data.name is None else data.name)
-    for dim, index in data.indexes.items():  # A fit of a table may have a zone or periods.
-        if isinstance(index, pd.PeriodIndex):
-            data = data.assign_coords({dim: index.to_timestamp()})
-        elif getattr(index, "tz", None) is not None:
-            data = data.assign_coords({dim: index.tz_convert(None)})
-    write_netcdf(data, name)
+    write_netcdf(storable(data)[0], name)
 
 
 def _save_plot(draw: Callable[[], Any], name: str) -> None:

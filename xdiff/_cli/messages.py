@@ -1,6 +1,7 @@
 """The library's messages in the words of the command: flags in place of Python."""
 
 import re
+import shlex
 import sys
 import warnings
 from collections.abc import Collection, Iterator
@@ -9,7 +10,7 @@ from contextlib import contextmanager
 _QUOTED = r"(?<!\w)'[^']*'(?!\w)"
 #: Brackets with up to two more levels inside.
 _BRACKETS = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
-_VALUE = rf"{_QUOTED}|\"[^\"]*\"|\[[^\]]*\]|{_BRACKETS}|\.\.\.|[-+\w/]+(?:\.\d[-+\w]*)?"
+_VALUE = rf"{_QUOTED}|\"[^\"]*\"|\[[^\]]*\]|{_BRACKETS}|\.\.\.|[-+\w/]+(?::\w+)?(?:\.\d[-+\w]*)?"
 #: A call, or a function of the packages that messages mention.
 _CODE = rf"(?:[\w.]+{_BRACKETS})+|\b(?:pd|np|xr|xdiff)\.\w+"
 #: The classes whose options are flags of their own.
@@ -18,7 +19,11 @@ _SETTINGS = "Likelihood|Ridge|Projection|Kernel|BSpline|Piecewise"
 _COUNTERPARTS = {
     r"results\.sel\(\.\.\.\)": "--sel when fitting",
     r"(?<![\w.])(?:results\.)?(simulate|forecast)\(\)": r"xdiff \1",
+    r'\bxdiff\.Cycle\(([^(),]+), name="(\w+)"\)': r"\2:\1",
+    r"\bxdiff\.Cycle\(period\)": "--covariates phase:PERIOD",
+    r"\bxdiff\.Cycle\(([^(),]+)\)": r"phase:\1",
     r"\bat=\{'([^']*)': \.\.\.\}": r"--at \1=VALUE or --at FILE",
+    r" \(a Dataset\)": " (--var A,B)",
     rf"\b(?:{_SETTINGS})\((\w+=[^()]*)\)": r"\1",
 }
 
@@ -68,5 +73,6 @@ def _flag(name: str, value: str) -> str:
         if name in ("standardize", "finite_step", "observed"):  # These take no value.
             return f"--{flag}" if value == "True" else f"--no-{flag}"
         value = value.lower()
-    words = re.findall(r"[^\s,'\"()\[\]]+", "" if value == "..." else value)
+    found = re.findall(rf"{_QUOTED}|[^\s,'\"()\[\]]+", "" if value == "..." else value)
+    words = [shlex.quote(word.strip("'")) for word in found]
     return f"--{flag} {(',' if name == 'covariates' else ' ').join(words)}".rstrip()

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from xdiff._cli.combining import combine
@@ -30,10 +31,32 @@ def opened(names: Sequence[str], chunked: bool = False) -> Iterator[list[xr.Data
     )
     chunks = "auto" if has_dask and (chunked or large or len(names) > 1) else None
     with ExitStack() as stack:
-        yield [with_coordinates(stack.enter_context(_open(name, chunks))) for name in names]
+        files = [stack.enter_context(_open(name, chunks)) for name in names]
+        for name, file in zip(names, files, strict=True):
+            _check_whole(Path(name), file)
+        if len(files) > 1 and any(map(_is_beyond_numpy, files)):
+            files = [stack.enter_context(_open(name, chunks, use_cftime=True)) for name in names]
+        yield [with_coordinates(file) for file in files]
 
 
-def _open(name: str, chunks: str | None) -> xr.Dataset:
+def _is_beyond_numpy(file: xr.Dataset) -> bool:
+    """Whether real dates came as cftime, as those after 2262 do. Other files' must then too."""
+    calendars = {getattr(index, "calendar", None) for index in file.indexes.values()}
+    return bool(calendars & {"standard", "proleptic_gregorian"})
+
+
+def _check_whole(path: Path, file: xr.Dataset) -> None:
+    """What a classic NetCDF file has lost at its end, the library reads as zeros."""
+    if not path.is_file():
+        return
+    with path.open("rb") as stream:
+        classic = stream.read(3) == b"CDF"
+    stored = (v.size * np.dtype(v.encoding["dtype"]).itemsize for v in file.variables.values())
+    if classic and path.stat().st_size < sum(stored):
+        raise OSError(f"{path} is truncated: it is too short for its values. Copy it again.")
+
+
+def _open(name: str, chunks: str | None, use_cftime: bool | None = None) -> xr.Dataset:
     settings: dict[str, Any] = {
         "engine": "zarr" if Path(name).is_dir() else "netcdf4",
         "chunks": chunks,
@@ -42,7 +65,8 @@ def _open(name: str, chunks: str | None) -> xr.Dataset:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # xarray's notes on calendars and metadata need no action.
         try:
-            return xr.open_dataset(name, **settings)
+            dates = xr.coders.CFDatetimeCoder(use_cftime=use_cftime)
+            return xr.open_dataset(name, decode_times=dates, **settings)
         except ValueError:  # Such as "months since 1960", which xdiff reads as numbers.
             return xr.open_dataset(name, decode_times=False, **settings)
         except OSError as error:
@@ -110,7 +134,7 @@ def gather(
     for name in state:
         if any(name in file.indexes for file in files):
             raise ValueError(f"{name!r} labels a dimension, so it is no state. {_choices(files)}")
-    files = [spelled(file, [*state, *drivers]) for file in files]
+    files = spelled(files, [*state, *drivers])
     own = [file for file in files if any(name in file.variables for name in state)]
     beside = [name for name in drivers if any(_lies_along(file, name, state) for file in own)]
     aside = [name for name in (*aside, *beside) if name not in state]
@@ -127,11 +151,20 @@ def gather(
     return whole
 
 
-def spelled(file: xr.Dataset, names: Sequence[Hashable]) -> xr.Dataset:
-    """The file, with those of ``names`` that it has only in another letter case renamed."""
-    absent = {str(name).lower(): name for name in names if name not in file.variables}
-    others = {str(name).lower(): name for name in file.data_vars if name not in names}
-    return file.rename({others[key]: name for key, name in absent.items() if key in others})
+def spelled(files: Sequence[xr.Dataset], names: Sequence[Hashable]) -> list[xr.Dataset]:
+    """The files, with those of ``names`` that they have only in another letter case renamed.
+
+    Where ``u`` and ``U`` both exist at the same coordinates, they are two variables.
+    """
+
+    def renamed(file: xr.Dataset) -> xr.Dataset:
+        others = {str(key).lower(): key for key in file.data_vars if key not in names}
+        found = {others[key]: name for name in names if (key := str(name).lower()) in others}
+        alike = [each for each in files if found and each.coords.equals(file.coords)]
+        held = {name for each in alike for name in each.variables}
+        return file.rename({old: new for old, new in found.items() if new not in held})
+
+    return [renamed(file) for file in files]
 
 
 def _lies_along(file: xr.Dataset, name: Hashable, state: Sequence[Hashable]) -> bool:

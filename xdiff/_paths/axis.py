@@ -47,7 +47,7 @@ def zone_name(zone: Any) -> str | None:
     """The text from which pandas makes this time zone again."""
     if zone is None:
         return None
-    if file := re.fullmatch(r"tzfile\('(.*)'\)", str(zone)):
+    if file := re.fullmatch(r"tzfile\('(?:.*zoneinfo/)?(.*)'\)", str(zone)):
         return f"dateutil/{file[1]}"
     if (offset := zone.utcoffset(None)) is not None:
         hours, minutes = divmod(abs(round(offset.total_seconds() / 60)), 60)

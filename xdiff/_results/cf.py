@@ -13,6 +13,7 @@ import xarray as xr
 
 from xdiff._paths.dims import holds_dates
 from xdiff._paths.units import has_temperature, is_temperature
+from xdiff._results.storage import storable
 
 CONVENTIONS = "CF-1.11"
 _NOTE = "xdiff_layout"
@@ -34,7 +35,8 @@ def compliant(dataset: xr.Dataset, grid: Collection[Hashable] = ()) -> xr.Datase
 
     A grid mapping among the coordinates is attached to the variables that have all of ``grid``.
     """
-    dataset = dataset.copy()
+    dataset, names = storable(dataset)
+    grid = [names.get(dim, dim) for dim in grid]
     note = {"sorted": [dim for dim in dataset.dims if _out_of_order(dataset, dim)]}
     for dim in note["sorted"]:
         position = (dim, np.arange(dataset.sizes[dim]), {"long_name": f"first position of {dim}"})
@@ -55,6 +57,7 @@ def compliant(dataset: xr.Dataset, grid: Collection[Hashable] = ()) -> xr.Datase
         if (dims := tuple(sorted(variable.dims, key=rank.__getitem__))) != variable.dims:
             moved[name], dataset[name] = variable.dims, variable.transpose(*dims)
     changes = note | {"dims": moved, "attrs": {name: [*new] for name, new in added.items() if new}}
+    changes |= {"names": {new: old for old, new in names.items()}}
     return dataset.assign_attrs({"Conventions": CONVENTIONS, _NOTE: json.dumps(changes)})
 
 
@@ -69,7 +72,12 @@ def restored(dataset: xr.Dataset) -> xr.Dataset:
         dataset[name] = dataset.variables[name].transpose(*dims)
     for dim in note.get("sorted", ()):
         dataset = dataset.sortby(f"{dim}_position").drop_vars(f"{dim}_position")
-    return dataset
+    return dataset.rename(note.get("names", {}))
+
+
+def renamed(dataset: xr.Dataset) -> dict[str, str]:
+    """The original of each name that `compliant` changed."""
+    return json.loads(dataset.attrs.get(_NOTE, "{}")).get("names", {})
 
 
 def _out_of_order(dataset: xr.Dataset, dim: Hashable) -> bool:
@@ -127,7 +135,7 @@ def _axis(dataset: xr.Dataset, name: Hashable) -> str:
     if name not in dataset.variables:
         return ""
     attrs = dataset.variables[name].attrs
-    if attrs.get("axis") in _ORDER[1:]:
+    if str(attrs.get("axis")) in _ORDER[1:]:
         return attrs["axis"]
     if holds_dates(dataset.variables[name]) or " since " in str(attrs.get("units")):
         return "T"

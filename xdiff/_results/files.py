@@ -20,7 +20,7 @@ from xdiff._results.estimates import status_variable
 from xdiff._results.migration import about_from_format_1, from_format_1
 from xdiff._results.model import About, Model, untaken
 from xdiff._results.saved_basis import PREFIX, describe_basis, rebuild_basis
-from xdiff._results.storage import NETCDF_LOCK, write_netcdf
+from xdiff._results.storage import NETCDF_LOCK, plain_dates, write_netcdf
 
 FORMAT = 2
 _STATES = f"{PREFIX}states"
@@ -66,16 +66,6 @@ def _axis_names(model: Model) -> dict[str, str]:
     return names
 
 
-def _storable(variable: xr.Variable) -> xr.Variable:
-    """Dates in a zone as UTC, and periods as their starts."""
-    index = variable.to_index() if variable.ndim == 1 else None
-    if isinstance(index, pd.PeriodIndex):
-        return xr.Variable(variable.dims, index.to_timestamp(), variable.attrs)
-    if isinstance(index, pd.DatetimeIndex) and index.tz is not None:
-        return xr.Variable(variable.dims, index.tz_convert(None), variable.attrs)
-    return variable
-
-
 def to_dataset(model: Model) -> xr.Dataset:
     basis, tables = describe_basis(model)
     variables = {PREFIX + name: table for name, table in tables.items()}
@@ -88,6 +78,8 @@ def to_dataset(model: Model) -> xr.Dataset:
         variables[PREFIX + name] = model.variable(
             model.records[name].copy(), *(PREFIX + dim for dim in field.dims), **attrs
         )
+    if clash := sorted(set(variables) & set(model.coords)):
+        raise ValueError(f"A saved fit uses the names {clash} itself. Rename those coordinates.")
     coords: dict[Any, Any] = {f"{PREFIX}test": list(TESTS)}
     coords |= {f"{PREFIX}{name}_K": model.about.candidates[name] for name in model.method.curves}
     shown, estimates = _coarse(model)
@@ -104,7 +96,7 @@ def to_dataset(model: Model) -> xr.Dataset:
             if key in estimate.coords
         }
         axes = [*model.state_dims, *estimate.dims[len(model.dims) :], *model.layout(name)[2]]
-        coords |= {key: _storable(estimate[key].variable) for key in axes}
+        coords |= {key: plain_dates(estimate[key].variable) for key in axes}
     if model.dims:
         variables["status"] = status_variable(model)
     dataset = model.dataset(variables, **coords)
@@ -122,6 +114,7 @@ def to_dataset(model: Model) -> xr.Dataset:
         "basis": basis,
         "about": asdict(model.about),
         "coords": [str(name) for name in model.coords if name not in stacked],
+        "counts": [str(name) for name, own in model.coords.items() if own.dtype.kind in "iuf"],
         "stacked": stacked,
     }
     return dataset.reset_index(list(stacked)).assign_attrs(
@@ -174,8 +167,10 @@ def open_model(path: str | os.PathLike[str]) -> Model:
 
 
 def _decoded(dataset: xr.Dataset) -> xr.Dataset:
-    """Only the labels of the cells are read as dates. Other axes may count months since a date."""
-    labels = json.loads(dataset.attrs["xdiff_settings"])["coords"]
+    """Only the labels of cells that were dates become dates. Others may count months since one."""
+    settings = json.loads(dataset.attrs["xdiff_settings"])
+    labels = [name for name in settings["coords"] if name not in settings.get("counts", ())]
+    labels += [new for new, old in cf.renamed(dataset).items() if old in labels]
     durations = xr.coders.CFTimedeltaCoder(decode_via_units=False)
     return xr.decode_cf(
         dataset,
@@ -206,7 +201,7 @@ def _read_model(path: str | os.PathLike[str]) -> Model:
             )
         try:
             return from_dataset(cf.restored(_decoded(dataset.load())))
-        except (KeyError, TypeError, ValueError, OSError, RuntimeError) as error:
+        except (LookupError, AttributeError, TypeError, ValueError, OSError, RuntimeError) as error:
             raise ValueError(
                 f"{path} is an incomplete or damaged xdiff fit ({error}). Save the fit again."
             ) from error

@@ -24,7 +24,7 @@ _LATEX = str.maketrans(
     | {"·": r"$\cdot$", "∨": r"$\vee$", "Δ": r"$\Delta$", "Ψ": r"$\Psi$", "σ": r"$\sigma$"}
     | {"β": r"$\beta$", "γ": r"$\gamma$", "λ": r"$\lambda$", "ζ": r"$\zeta$"}
     | {"*": "{*}"}  # At the start of a row, it would join the line break before it.
-    | {"×": r"$\times$", "±": r"$\pm$"}
+    | {"×": r"$\times$", "±": r"$\pm$", "∝": r"$\propto$", "³": "$^3$"}
 )
 Rows = list[list[str]]
 #: A table: its header, if it has one, and its rows.
