@@ -10,6 +10,8 @@ from xdiff._types import Array
 
 #: What memory adds for each variable. See ``memory.py``.
 MEMORY_KINDS = ("surge", "level", "momentum", "last")
+#: Up to so many variables have room for curves of high orders, and for correlations that vary.
+FEW_VARIABLES = 4
 #: Above this many inputs, bins would be too wide, and each increment is a row of its own.
 MOST_BINNED = 5
 #: So it is with memory, whose bins are the widest, in a series of fewer observations than this.

@@ -12,6 +12,7 @@ from xdiff._types import Array
 #: The spans in steps: of the two means of |m|, of the mean of m, and of the last m. On daily
 #: prices, a week or two, a quarter and a week predicted best.
 SPANS = (8.0, 60.0, 6.0, 1.0)
+_RATES = tuple(1 / span for span in SPANS)
 #: The memory at the start of a path: typical sizes, and no direction.
 AT_REST = (1.0, 1.0, 0.0, 0.0)
 #: After this many steps, the longest mean has forgotten all but 10⁻⁷ of its start.
@@ -24,7 +25,7 @@ _STILL = 0.02
 def remember(memory: Array, m: float) -> None:
     """Move the four numbers on by one increment."""
     for k in range(4):
-        memory[k] += ((abs(m) if k < 2 else m) - memory[k]) / SPANS[k]
+        memory[k] += ((abs(m) if k < 2 else m) - memory[k]) * _RATES[k]
 
 
 @kernel

@@ -97,14 +97,11 @@ class _Neighbours:
         move = end - start
         return np.abs(move if self.increments.inputs.period is None else move - np.rint(move))
 
-    def _undoes(self, own: Array | int, other: Array) -> Array:
-        """Whether the other move takes one back. Both are given as offsets."""
-        size, left = (
-            self._moved(own, own),
-            self._moved(np.minimum(own, other), np.maximum(own, other)),
-        )
-        sudden = self._moved(other, other) > _SUDDEN * size
-        return self._in_path(other) & (left < _UNDONE * size) & sudden
+    def _undoes(self, offset: Array) -> Array:
+        """Whether the move at each offset takes the increment back."""
+        size, left = self._moved(0, 0), self._moved(offset.clip(max=0), offset.clip(0))
+        sudden = self._moved(offset, offset) > _SUDDEN * size
+        return self._in_path(offset) & (left < _UNDONE * size) & sudden
 
     def sizes(self) -> Array:
         """Their |z|, or ∞ for none. Bad values must not pass for a spell. So likely spikes are left
@@ -113,15 +110,15 @@ class _Neighbours:
         precision = found.precision.take(near, mode="clip")
         z, steps = np.abs(found.r.take(near, mode="clip") * precision), self.increments.step
         used = self._in_path(_AROUND) & (steps.take(self.at + _AROUND, mode="clip") > 0)
-        if (wild := z > _SPIKE).any():
-            undone = self._undoes(_AROUND, _AROUND - 1) | self._undoes(_AROUND, _AROUND + 1)
-            z = np.where(wild, np.minimum(z, self._moved(_AROUND, _AROUND) * precision), z)
-            used &= ~(wild & undone)
+        if (wild := used & (z > _SPIKE)).any():
+            their = _Neighbours(self.increments, found, near[wild])
+            z[wild] = np.minimum(z[wild], their._moved(0, 0).ravel() * precision[wild])
+            used[wild] = ~their._undoes(_AROUND[:, :1]).any((1, 2))
         return np.where(used, z, np.inf)
 
     def spikes(self, glitch: Array) -> Array:
         """All from each increment to the nearest move that takes it back, later ones first."""
-        undoes = self._undoes(0, _AROUND) & ((np.abs(_AROUND) == 1) | glitch[:, None, None])
+        undoes = self._undoes(_AROUND) & ((np.abs(_AROUND) == 1) | glitch[:, None, None])
         between = (np.cumsum(undoes, -1) - undoes == 0) & undoes.any(-1, keepdims=True)
         between[:, 0] &= ~between[:, 1, :1]
         # A bad first or last value has nothing to take it back.

@@ -6,6 +6,7 @@ the full moments, so the rough Jacobian costs iterations but no bias.
 """
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -69,15 +70,18 @@ class GeneralProblem:
     def nobs(self) -> Array:
         return self.observed.nobs
 
+    @cached_property
+    def _functions(self) -> Array:
+        return self.equation.functions(self.observed.rows.inputs)
+
     def excess(self, steps: list[Array]) -> list[Array]:
         # The columns are about orthonormal, so a step's length is the curve's typical change.
         drift, *others = (np.linalg.norm(step, axis=-1) for step in steps)
         found = [drift * self.equation.unit / _LONGEST_DRIFT]
         # In the tails, products of functions are many times their typical size.
         rows, blocks = self.observed.rows, self.equation.structure.blocks
-        functions = self.equation.functions(rows.inputs)
         for block, step, typical in zip(blocks[1:], steps[1:], others, strict=True):
-            change = np.abs(self.equation.sums(block, functions, step))
+            change = np.abs(self.equation.sums(block, self._functions, step))
             largest = (change * (rows.count > 0)[..., None]).max(1)
             found.append(np.maximum(2 * typical / LONGEST_STEP, largest / _LONGEST_ANYWHERE))
         return found

@@ -16,7 +16,7 @@ from xdiff._methods.likelihood.general import GeneralProblem, Regression, choose
 from xdiff._methods.likelihood.general_start import correlations_of, problem_of
 from xdiff._methods.likelihood.hypotheses import tests_of
 from xdiff._methods.likelihood.linear import with_memory
-from xdiff._methods.likelihood.mixture import Mixture
+from xdiff._methods.likelihood.mixture import Mixture, left_out_moves_mean
 from xdiff._methods.likelihood.newton import finite, maximise
 from xdiff._methods.likelihood.plain_fit import NO_MATCH, finish_curves, state_axis
 from xdiff._methods.likelihood.responses import describe_own_responses
@@ -31,6 +31,8 @@ _GOLDEN = 0.6180339887498949
 #: The curves of one variable with covariates are like splines of so many intervals. Those of an
 #: angle go all the way round.
 _KNOTS, _KNOTS_OF_ANGLE = 12, 24
+#: The work space of so many nodes is about that of the solve.
+_NODES_AT_ONCE = 5
 #: The share of the identity in the stored root of the increments' correlation.
 _WIDENED = 0.02
 
@@ -248,18 +250,20 @@ def _given_state(records: Array, batch: Batch, equation: Equation, nodes: Array)
     given = np.arange(len(frame.inputs)) == 0
     values: list[list[Array]] = [[], []]
     gradients: list[list[Array]] = [[], []]
-    for node in nodes.T:  # One at a time, since each holds a design for the whole sample.
-        mixture = Mixture.of(equation, frame, records["sample"], node[:, None, None] * given, given)
+    # A mean that moves gives each node functions for the whole sample, so few go at a time.
+    parts = nodes.shape[1] // _NODES_AT_ONCE if left_out_moves_mean(frame, given) else 1
+    for some in np.array_split(nodes, parts, 1):
+        mixture = Mixture.of(equation, frame, records["sample"], some[..., None] * given, given)
         s, slope = mixture.variances(records["variance_terms"])
         b, design = mixture.drift(records["drift_terms"])
-        values[0].append(mixture.mean(s)[:, 0, 0])
-        values[1].append(b[:, 0, 0])
-        gradients[0].append(mixture.design("variance", slope)[:, 0])
-        gradients[1].append(design[:, 0] * equation.unit[:, None])
+        values[0].append(mixture.mean(s)[..., 0])
+        values[1].append(b[..., 0])
+        gradients[0].append(mixture.design("variance", slope)[:, :, 0])
+        gradients[1].append(design[:, :, 0] * equation.unit[:, None])
     count = nodes.shape[1]
     covariance = np.zeros((len(nodes), 2 * count, 2 * count))
     for k, block in enumerate(("variance", "drift")):
         own, rows = slice(k * count, (k + 1) * count), np.concatenate(gradients[k], 1)
         covariance[:, own, own] = rows @ records[f"{block}_terms_cov"][:, 0] @ rows.mT
     none = np.zeros((len(nodes), 2))
-    return NodePosterior(np.transpose(values[0] + values[1]), covariance, none, none)
+    return NodePosterior(np.hstack(values[0] + values[1]), covariance, none, none)

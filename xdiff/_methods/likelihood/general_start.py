@@ -13,15 +13,15 @@ from xdiff._methods.likelihood.general import GeneralProblem
 from xdiff._methods.likelihood.linear import with_memory
 from xdiff._methods.likelihood.terms import Catalogue
 from xdiff._methods.records import NODES
+from xdiff._moments.inputs import FEW_VARIABLES
 from xdiff._moments.rows import Rows
 from xdiff._types import Array
 
 #: A substep spans at most this much decay, or this share of a cycle. A linear drift is exact, and
 #: bears more. Past the most substeps, rows lose weight instead.
 _DECAY, _LINEAR_DECAY, _TURN, _MOST_SUBSTEPS = 0.25, 0.7, 0.045, 6
-#: Where the decay varies with the state, a substep spans less of that variation. It is looked for
-#: among a few variables only, as many have no room for curves.
-_UNEVEN_DECAY, _FEW = 0.1, 4
+#: Where the decay varies with the state, a substep spans less of that variation.
+_UNEVEN_DECAY = 0.1
 #: The ridge of the start, which keeps nearly collinear columns from trading huge coefficients.
 _RIDGE, _NO_RIDGE = 1e-2, 1e-9
 #: A random walk seems to have under the first count of relaxation times. The second is far more.
@@ -33,7 +33,7 @@ def substeps_for(batch: Batch) -> Array:
     decay = np.maximum(np.abs(with_memory(batch.observed.rows)[2]), batch.distortion.decay).max(1)
     needed = decay / (_LINEAR_DECAY if frame.inputs.linear else _DECAY)
     needed = np.maximum(needed, (frame.pace * frame.inputs.periodic).max(1) / _TURN)
-    if not frame.inputs.linear and frame.inputs.variables <= _FEW:
+    if not frame.inputs.linear and frame.inputs.variables <= FEW_VARIABLES:
         needed = np.maximum(needed, _unevenness(batch) / _UNEVEN_DECAY)
     longest = np.sqrt((rows.share() * rows.length**2).sum(1))
     return np.ceil(needed * longest).clip(1, _MOST_SUBSTEPS).astype(int)

@@ -6,6 +6,7 @@ column of a design is a function of g times a function of h, so the sums are mat
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -110,11 +111,17 @@ class Mixture:
         rate = (weights[..., None] * rate).sum(2) if rate.shape[2] > 1 else rate[:, :, 0]
         return cls(equation, given, sample, weights, points, own, others, rate)
 
+    @cached_property
+    def _joint(self) -> Array:
+        """All functions (fit, point, sample, function), where the states' depend on the sample."""
+        return self.own * self.others[:, None]
+
     def predictors(self, block: str, theta: Array) -> Array:
         """η (fit, point, curve, sample), from θ (fit, curve, column)."""
+        if self.own.shape[2] > 1:
+            flat = self._joint.reshape(len(theta), -1, self.own.shape[-1])
+            return self.equation.sums(block, flat, theta).reshape(*self.own.shape[:3], -1).mT
         own, others = (self.equation.design(block, each) for each in (self.own, self.others))
-        if own.shape[2] > 1:
-            return theta[:, None] @ (own * others[:, None]).mT
         if others.shape[1] == 1:
             return (own[:, :, 0] * others @ theta.mT)[..., None]
         scaled = (own * theta[:, None]).reshape(len(own), -1, own.shape[-1])
@@ -123,10 +130,14 @@ class Mixture:
     def design(self, block: str, factor: Array | None = None) -> Array:
         """The mean of the design (fit, point, curve or 1, column), each row of it multiplied by
         ``factor`` (fit, point, curve, sample)."""
-        own, others = (self.equation.design(block, each) for each in (self.own, self.others))
         weights = self.weights[:, :, None] * (1 if factor is None else factor)
-        if own.shape[2] > 1:
-            return weights @ (own * others[:, None])
+        if self.own.shape[2] > 1:  # A column is a product of two functions.
+            first, second = self.equation.structure.columns[block][:, :2].T
+            moments = [
+                (self._joint.mT * w[:, :, None]) @ self._joint for w in np.moveaxis(weights, 2, 0)
+            ]
+            return np.stack([each[..., first, second] for each in moments], 2)
+        own, others = (self.equation.design(block, each) for each in (self.own, self.others))
         summed = weights.reshape(len(own), -1, weights.shape[-1]) @ others
         return own * summed.reshape(*weights.shape[:3], -1)
 

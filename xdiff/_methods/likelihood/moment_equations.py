@@ -15,10 +15,9 @@ from scipy.linalg import expm
 from xdiff._arrays import diagonal, ramp
 from xdiff._methods.likelihood.equation import Equation, assemble, log_variance
 from xdiff._methods.likelihood.expectations import Spread
+from xdiff._moments.inputs import FEW_VARIABLES
 from xdiff._types import Array
 
-#: K is followed for up to so many variables. More have no room for a drift that curves much.
-_FEW = 4
 #: K changes the noise of a variable by at most this share. Beyond it, higher cumulants would count.
 _MOST_SKEWED = 0.75
 #: D is that of the columns up to this order. The wiggles of the others would feed on themselves.
@@ -94,7 +93,7 @@ def advance(
     noise = assemble(s, equation.correlations(functions, theta))
     gain, propagator, path, reliability = 0 * one, one, [], np.ones(length.shape)
     series = halfway = one
-    K, curved = None, substeps > 1 and d <= _FEW and not equation.structure.linear
+    K, curved = None, substeps > 1 and d <= FEW_VARIABLES and not equation.structure.linear
     smooth = equation.structure.orders("variance").sum(1) <= _SMOOTH
     for k in range(substeps):
         # The midpoint is foreseen by the linear equations of the substep before.

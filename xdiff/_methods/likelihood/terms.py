@@ -15,7 +15,7 @@ import numpy as np
 from xdiff._methods.likelihood.averaging import Priors, Terms
 from xdiff._methods.likelihood.shapes import smooth_in_time
 from xdiff._methods.structure import BLOCKS, Structure
-from xdiff._moments.inputs import MEMORY_KINDS, Inputs
+from xdiff._moments.inputs import FEW_VARIABLES, MEMORY_KINDS, Inputs
 from xdiff._types import Array
 
 #: Functions of each kind of input, for fewer increments than each of _SIZES and for more.
@@ -28,9 +28,8 @@ _FUNCTIONS = {
     "angle": (8, 12, 20),
     **dict.fromkeys(MEMORY_KINDS, (3, 3, 4)),
 }
-#: With more variables than _FEW, only the lowest orders are offered and correlations are constant.
-#: With more than _MANY, the states act one by one.
-_FEW, _MANY = 4, 10
+#: With more variables than this, the states act one by one.
+_MANY = 10
 #: The chance that a term is more than nothing. Terms of one kind then learn it from each other.
 _LINE, _CURVE, _COVARIATE, _PAIR, _RARE = 0.6, 0.3, 0.45, 0.3, 0.15
 #: The chance that the restoring rate of one variable changes with time, which is why most fits have
@@ -103,7 +102,10 @@ def _orders(kind: str, count: int) -> Array:
 class _Builder:
     def __init__(self, inputs: Inputs, size: int, block: str) -> None:
         self.inputs, self.block, self.d = inputs, block, inputs.variables
-        self.few, self.tier = self.d <= _FEW, int(np.searchsorted(_SIZES, size, side="right"))
+        self.few, self.tier = (
+            self.d <= FEW_VARIABLES,
+            int(np.searchsorted(_SIZES, size, side="right")),
+        )
 
     def count(self, j: int) -> int:
         kind = self.inputs.kinds[j]
@@ -177,7 +179,7 @@ class _Builder:
         if (
             not pairs
             or self.block == "correlation"
-            or self.d > (_MANY if self.block == "drift" else _FEW)
+            or self.d > (_MANY if self.block == "drift" else FEW_VARIABLES)
         ):
             return
         orders = [(1, 1), (2, 1), (1, 2), (2, 2), (3, 1), (1, 3)] if self.few else [(1, 1)]
