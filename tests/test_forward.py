@@ -420,11 +420,67 @@ def test_a_rally_that_calmed_is_ready_for_the_next_storm(seed):
 
 
 @pytest.mark.parametrize("covariates", [None, "time"])
-def test_no_forecast_starts_from_a_sentinel(covariates):
+def test_new_data_may_hold_no_sentinel(covariates):
     series = labelled(ou(500, 0.2))
     results = xdiff.fit(series, covariates=covariates)
+    for coded in (series.where(series.time != series.time[k], -999.0) for k in (-1, 300)):
+        for use in (results.resid, results.loglikeobs, lambda data: results.forecast(data, 3)):
+            with pytest.raises(ValueError, match="-999"):
+                use(coded)
     with pytest.raises(ValueError, match="-999"):
-        results.forecast(series.where(series.time < series.time[-1], -999.0), 3)
+        results.loglikeobs(coded.chunk(time=200)).compute()
+    # A value is judged among the new data, which may have wandered that far.
+    assert results.resid(series - series.max() + 99.9)[:-1].notnull().all()
+
+
+def test_a_new_driver_may_hold_no_sentinel():
+    series = labelled(ou(500, 0.2)).assign_coords(wind=("time", ou(500, 0.2, seed=1)))
+    coded = series.assign_coords(wind=series.wind.where(series.time != series.time[300], -999.0))
+    with pytest.raises(ValueError, match=r"'wind'.*-999"):
+        xdiff.fit(series, covariates="wind").loglikeobs(coded)
+
+
+def test_one_row_is_a_history_whatever_its_time_is_called():
+    series = labelled(ou(300, 0.2), time=pd.date_range("2000", periods=300))
+    results, last = xdiff.fit(series), series[-1:].rename(time="when")
+    expected = results.forecast(series, 3, n_paths=10, rng=0)
+    for history in (last, last[0], last.to_series(), last.to_series().rename_axis(None)):
+        found = results.forecast(history, 3, n_paths=10, rng=0)
+        assert_allclose(found, expected)
+        assert (found.valid_time.values == expected.valid_time.values).all()
+
+
+def test_numbered_components_keep_their_numbers_in_every_result():
+    modes = xr.DataArray(ou((2, 300), 0.2), {"mode": [2, 1]}, ("mode", "time"))
+    results = xdiff.fit(modes, variable_dim="mode", model="linear")
+    results = (
+        results.sigma2,
+        results.linearize(),
+        results.fixed_points(),
+        results.predict(modes),
+        results.simulate(1, 2),
+        results.forecast(modes, 2, n_paths=2),
+    )
+    assert [each["variable"].values.tolist() for each in results] == [[2, 1]] * len(results)
+
+
+@pytest.mark.parametrize("among_nan", [False, True])
+def test_the_return_period_is_that_of_uneven_steps(among_nan):
+    rng = np.random.default_rng(0)
+    places = np.ceil(rng.lognormal(1.5, 1.3, 20_000)).astype(int).cumsum()
+    fine = labelled(ou(places[-1] + 1, 0.02), 0.02)
+    series = fine[places]
+    counted = 0.02 * places[-1] / np.sum((series.values[:-1] <= 0.7) & (series.values[1:] > 0.7))
+    found = xdiff.fit(series.reindex_like(fine) if among_nan else series).return_period(0.7)
+    assert float(found) == pytest.approx(counted, rel=0.1)
+
+
+def test_memory_of_returns_counts_a_storm_once():
+    returns = clustered()[0].diff("time")
+    results = xdiff.fit(returns[:3000], covariates="memory")
+    spreads = results.forecast(returns, 500, n_paths=160, rng=0).std("lead") / returns.std()
+    assert 0.5 < spreads.median() < spreads.quantile(0.9) < 3
+    assert spreads.max() < 1000
 
 
 def autoregression(n, persistence, seed=0):

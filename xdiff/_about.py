@@ -1,5 +1,6 @@
 """What a fit keeps of its input: its cells' labels, and plain facts about the data and call."""
 
+import math
 from collections.abc import Hashable
 from dataclasses import asdict, replace
 from typing import Any
@@ -16,6 +17,10 @@ from xdiff._paths.timing import Timing
 from xdiff._results.model import About, untaken
 from xdiff._version import VERSION
 
+#: Uneven steps are kept as so many lengths, which are read from so many series and values in all.
+_LENGTHS, _SERIES, _VALUES = 13, 8, 1 << 16
+#: Steps that vary by less than this share count as even. That moves a return period by under 0.2%.
+_EVEN = 0.1
 #: The errors and the bounds of quantities, where results hold them side by side.
 _BANDS = {
     f"{name}_{column}"
@@ -141,6 +146,7 @@ def about_of(
         family=None if request.family is None else getattr(request.family, "name", "own"),
         parameters=list(request.family.parameters if request.family else ()),
         cadence=asdict(cadence_of(paths)),
+        step_lengths=_step_lengths(paths),
         taken=sorted(map(str, taken)),
         spans={
             name: [float(np.nanmin(values)), float(np.nanmax(values))]
@@ -148,6 +154,40 @@ def about_of(
             if isinstance(values, np.ndarray)
         },
     )
+
+
+def _step_lengths(paths: Paths) -> list[float]:
+    """The mean of each of _LENGTHS classes of the sampled steps, over their mean; none if even.
+
+    The start of a few series stands for all. Lazy values are not read, and count as present.
+    """
+    from xdiff._moments import layout as L
+    from xdiff._moments.blocks import context_of, sample_block, split
+    from xdiff._moments.clock import set_clocks
+    from xdiff._moments.increments import steps_of
+
+    (context, timing), cells = context_of(paths), paths.cell_shape
+    context, count = replace(context, fills=context.fills[:1]), math.prod(cells)
+    values = np.broadcast_to(0.0, paths.values.shape) if paths.chunked else paths.values
+    some, found = np.unique(np.linspace(0, count - 1, _SERIES).astype(int)), [np.empty(0)]
+    head = [cuts[0] for cuts in split(values.shape[len(cells) :], _VALUES // len(some))]
+    for series in some:
+        box = (*(slice(i, i + 1) for i in np.unravel_index(series, cells)), *head)
+        if timing.even and np.isfinite(values[box]).all():
+            continue
+        block = sample_block([values[box]], context.within(box), None)
+        present, plans = np.isfinite(block.values[0] + block.times), np.zeros(1, L.PLAN)
+        if not present.any():
+            continue
+        set_clocks(plans, present, block.times, timing)
+        within = np.diff(present.nonzero()[1]) == 0
+        spans = np.diff(np.broadcast_to(block.times, present.shape)[present])[within]
+        steps = steps_of(spans, plans["usual"], plans["limit"], plans["flat"])
+        found.append(steps[steps > 0])
+    steps = np.sort(np.concatenate(found))
+    if steps.size < _LENGTHS or steps.std() < _EVEN * steps.mean():
+        return []
+    return [float(part.mean() / steps.mean()) for part in np.array_split(steps, _LENGTHS)]
 
 
 def _dimensions(

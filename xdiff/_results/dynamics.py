@@ -17,7 +17,7 @@ from xdiff._types import Array
 #: Draws of the posterior. Four of them lie beyond each limit of a 95% band.
 DRAWS = 160
 #: The shape of a draw of σ² stays within this many e-folds of the estimate.
-_WIDEST_DRAW = 1.5
+WIDEST_DRAW = 1.5
 
 #: Intervals of the coarsest grid, over the data and on each side of them.
 INNER, OUTER = 2 * BINS, BINS // 2
@@ -144,7 +144,7 @@ def draws(model: Model, records: Array, x: Array, names: tuple[str, ...]) -> lis
             surest = np.einsum("fpi,fpi->fp", relative @ (own @ own.mT), relative).argmin(1)
             level = np.take_along_axis(relative, surest[:, None, None], 1)
             curve = (relative - level) @ own
-            curve.clip(-_WIDEST_DRAW, _WIDEST_DRAW, out=curve)
+            curve.clip(-WIDEST_DRAW, WIDEST_DRAW, out=curve)
             curve += level @ own
             np.exp(curve, out=curve)
             curve *= value[..., None]

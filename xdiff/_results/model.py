@@ -61,6 +61,8 @@ class About:
     #: The fields of the `Structure` of a model with several inputs, and of the record's `Cadence`.
     structure: dict[str, Any] | None = None
     cadence: dict[str, Any] | None = None
+    #: If the steps are uneven, equally likely lengths of them, over their mean.
+    step_lengths: list[float] = field(default_factory=list)
     #: The count of states that ``x=`` asked for.
     points: int | None = None
     #: The names that the input has taken, and the range of each driver that was in memory.
@@ -109,6 +111,12 @@ class Model:
     def names(self) -> tuple[str, ...]:
         return tuple(each["name"] for each in self.about.variables)
 
+    @property
+    def labels(self) -> list[Any]:
+        """The names, except that components which the input numbered keep their numbers."""
+        own = self.about.variables
+        return [v["label"] if isinstance(v["label"], int | float) else v["name"] for v in own]
+
     @cached_property
     def input_covariates(self) -> dict[int, Covariate]:
         """The covariates that have a dimension, by the index of their input."""
@@ -145,7 +153,7 @@ class Model:
             mode = self.free("eigenmode")
             return (mode,), {"units": self.units(0, time)}, {mode: np.arange(len(self.names))}
         dims, own = self.variable_dims[: len(powers)], [v["units"] for v in self.about.variables]
-        coords: dict[str, Any] = {dim: list(self.names) for dim in dims}
+        coords: dict[str, Any] = dict.fromkeys(dims, self.labels)
         units = [
             compose(states, powers, self.about.time_unit, time)
             for states in product(own, repeat=len(powers))

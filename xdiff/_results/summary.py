@@ -61,7 +61,11 @@ def _data_facts(model: Model, records: Array) -> Facts:
 
 
 def _span(ends: Array) -> str:
-    return "{:.4g} to {:.4g}".format(*np.median(ends, axis=0))
+    """Four digits, or as many as tell the ends well apart."""
+    low, high = np.median(ends, axis=0)
+    shared = np.log10(max(abs(low), abs(high)) / (high - low)) if high > low else 0
+    digits = max(4, 3 + int(np.nan_to_num(shared)))
+    return f"{low:.{digits}g} to {high:.{digits}g}"
 
 
 def _where(model: Model, values: Array, detail: str) -> str:

@@ -16,6 +16,9 @@ from xdiff._moments.memory import memory_inputs
 from xdiff._types import Array
 
 MEMORY_SIZE, _LEVEL = len(MEMORY_KINDS), MEMORY_KINDS.index("level")
+#: A storm stops feeding itself so many e-folds (20 times) above the known levels of volatility.
+#: The posterior has room for parameters under which it would grow for ever.
+_WILDEST = 3.0
 _seen_of_memory = helper(memory_inputs)
 
 
@@ -59,6 +62,8 @@ class Terms(NamedTuple):
     memory: int
     known: Array
     elasticity: float
+    #: The share (variable,) of the state that is the last step's shock, and so grows with it.
+    fleeting: Array
 
 
 class Work(NamedTuple):
@@ -145,11 +150,17 @@ def drift_at(curves: Curves | None, terms: Terms | None, x: Array, work: Work, b
 
 
 @helper
-def variance_at(curves: Curves | None, terms: Terms | None, work: Work, s: Array) -> None:
-    """σ² where the drift was last taken. The link is that of `log_variance`."""
+def variance_at(curves: Curves | None, terms: Terms | None, x: Array, work: Work, s: Array) -> None:
+    """σ² at x, where the drift was last taken. The link is that of `log_variance`."""
     if curves is not None:
         look_up(curves.variance, work, s[0])
     if terms is not None:
+        # A storm must not count twice, in the gain and in the far states that its shocks lead to.
+        for i in range(len(s) * (terms.memory >= 0)):
+            for m in range(x.shape[1]):
+                gain = work.gain[i, m]
+                s[i, m] = x[i, m] if gain == 1 else x[i, m] * gain ** (-terms.fleeting[i] / 2)
+            set_input(terms, i, s[i], x.shape[1], work)
         for i in range(len(s)):
             own, link, level = s[i], terms.link[i], terms.level[i]
             _sum(terms.variance, i, work.functions, own)
@@ -219,6 +230,6 @@ def recall(terms: Terms, memory: Array, work: Work) -> None:
                 own[m] = (own[m] - terms.centre[j]) / terms.scale[j]
             for m in range(lanes * (k == _LEVEL)):
                 held = min(max(own[m], terms.known[0, i]), terms.known[1, i])
-                power = terms.elasticity * terms.scale[j] * (own[m] - held)
+                power = terms.elasticity * min(terms.scale[j] * (own[m] - held), _WILDEST)
                 own[m], work.gain[i, m] = held, math.exp(power) if power else 1.0
             set_input(terms, j, own, lanes, work)

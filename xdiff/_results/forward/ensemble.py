@@ -48,6 +48,15 @@ class Walkers:
         return Walkers(*(np.array(a[starts, :, members], float, order="C") for a in self.arrays))
 
 
+def require_own_step(process: Process, dt: float) -> None:
+    """The memory's spans are counted in steps, so they mean another thing at another pace."""
+    if process.frame.inputs.remembers and abs(dt / process.step - 1) > OWN_STEP:
+        raise ValueError(
+            f"The memory was learnt on steps of {process.step:.6g}, and cannot run on steps of "
+            f"{dt:.6g}. Keep the data's step, and thin the result."
+        )
+
+
 class Stepper:
     """Steps of one process, ``dt`` long. With ``rng``, each lane has its own parameters."""
 
@@ -60,12 +69,9 @@ class Stepper:
         rng: np.random.Generator | None,
     ) -> None:
         self.process, self.length = process, dt / process.step
-        if process.frame.inputs.remembers and abs(self.length - 1) > OWN_STEP:
-            raise ValueError(
-                f"The memory was learnt on steps of {process.step:.6g}, and cannot run on steps of "
-                f"{dt:.6g}. Keep the data's step, and thin the result."
-            )
         curves, terms = process.compiled(rng, lanes)
+        if terms is not None:  # The memory sees an increment over the root of its step.
+            terms = terms._replace(typical=frozen(terms.typical * self.length**0.5))
         departs = abs(self.length - 1) <= OWN_STEP and bool(process.departure.any())
         # Shocks that are not a diffusion's have no substeps to speak of. Where the moments of a
         # whole step can be tabulated, it is drawn at once, from the law that `loglikeobs` uses.

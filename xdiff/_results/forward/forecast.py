@@ -9,12 +9,19 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xdiff._moments.sentinels import Extremes
 from xdiff._paths.axis import as_index
 from xdiff._paths.future import Cadence
 from xdiff._paths.stamps import local_dates
 from xdiff._results.forward import course
-from xdiff._results.forward.ensemble import LANES, OWN_STEP, Stepper, Walkers, run, wrap
+from xdiff._results.forward.ensemble import (
+    LANES,
+    OWN_STEP,
+    Stepper,
+    Walkers,
+    require_own_step,
+    run,
+    wrap,
+)
 from xdiff._results.forward.fits import processes
 from xdiff._results.forward.history import (
     Origins,
@@ -28,7 +35,7 @@ from xdiff._results.forward.history import (
 )
 from xdiff._results.forward.labels import by_variable
 from xdiff._results.forward.reading import CLOCK, Reading, check_units, group_codes, read
-from xdiff._results.model import Model, in_threads, succeeded, untaken
+from xdiff._results.model import Model, in_threads, untaken
 from xdiff._simulate import check_counts
 from xdiff._types import Array, Seed
 
@@ -63,7 +70,11 @@ def forecast(
     fits = _fits(model, reading, at, cadence.middles(stamps), places)
     clocks = np.asarray(reading.clocks)
     origins = origins_of(model, reading, clocks, places)
-    _check_origins(model, origins, labels[places[-1]])
+    if np.isnan(origins.state).all():
+        raise ValueError(
+            f"The history has no value with a fit at {labels[places[-1]]}, so nothing can start "
+            "there. Choose a time that has one with init=."
+        )
 
     out = np.empty((d, *fits.shape, n_paths))
     seed, steps = int(np.random.default_rng(rng).integers(2**63)), clocks[..., CLOCK.index("dt")]
@@ -90,23 +101,6 @@ def forecast(
     values = out.reshape(d, *outer, len(places), n_steps, n_paths)
     dataset = paths.state.dataset is not None and paths.state.holder is None
     return by_variable(model, values, (*template.dims, *dims), coords, dataset)
-
-
-def _check_origins(model: Model, origins: Origins, last: Any) -> None:
-    if np.isnan(origins.state).all():
-        raise ValueError(
-            f"The history has no value with a fit at {last}, so nothing can start there. Choose a "
-            "time that has one with init=."
-        )
-    good, values = model.flat[succeeded(model.flat)], origins.value.reshape(-1, len(model.names))
-    seen = good["state_range"] if model.structure else good["data_range"][:, None]
-    usual = np.c_[seen[..., 0].min(0), seen[..., 1].max(0)]
-    ends = np.c_[np.fmin.reduce(values), np.fmax.reduce(values)]
-    if not np.isnan(code := Extremes(ends[:, None]).sentinels(usual[:, None])[0]):
-        raise ValueError(
-            f"A forecast would start from {code:g}, which lies far from the fitted data and looks "
-            "like an undeclared missing-value sentinel. Replace it with NaN."
-        )
 
 
 def _check_size(values: int) -> None:
@@ -215,6 +209,7 @@ def _of_series(
         return
     rng, each = np.random.default_rng(seed), processes(model, known)
     step = step if abs(step / each[0].step - 1) > OWN_STEP else each[0].step
+    require_own_step(each[0], step)
     steppers = [Stepper(process, step, True, min(members, LANES), rng) for process in each]
     inputs, pace = course.standard_course(each[0], numbers, at, (*fits.shape[:2], n_steps + 1))
 

@@ -7,6 +7,7 @@ from xdiff._methods.likelihood.equation import valid
 from xdiff._methods.likelihood.moment_equations import advance, euler
 from xdiff._moments.inputs import MEMORY_KINDS
 from xdiff._results.covariance import square_root
+from xdiff._results.dynamics import WIDEST_DRAW
 from xdiff._results.fitted import Fitted
 from xdiff._results.forward.coefficients import Block, Terms
 from xdiff._results.forward.process import WIDEST_LEVEL, Moments, Process
@@ -18,6 +19,8 @@ _BATCH = 1 << 19
 #: The data say little of the level of volatility beyond these quantiles of it. There the process is
 #: nearly a scaled copy: σ² goes as the level to this power, which is under 2 so that it comes back.
 _KNOWN_LEVELS, _ELASTICITY = (0.0, 0.97), 1.9
+#: Draws of σ² are tried at so many of the data's inputs, with the states so many times as far out.
+_SPOTS, _STRETCH = 256, 2.0
 
 
 class GeneralProcess(Process):
@@ -76,6 +79,22 @@ class GeneralProcess(Process):
 
         return mean + (drawn - mean) * self.credible(drifts)
 
+    def _bounded(self, errors: Array) -> Array:
+        """Errors (variable, column, lane) of the variance's θ, cut down as those of a plain fit.
+
+        The far states are barely known, and a σ² that rose steeply there would keep paths there.
+        """
+        equation, v = (
+            self.fitted.equation,
+            self.sample[:: max(len(self.sample) // _SPOTS, 1)].copy(),
+        )
+        v[:, : self.variables] *= _STRETCH
+        design = equation.design("variance", equation.functions(v[None]))[0]
+        level, shape = errors[:, :1], errors[:, 1:]
+        widest = np.abs(design[:, 1:] @ shape).max(1, keepdims=True)
+        shape = shape / np.maximum(widest / WIDEST_DRAW, 1)
+        return np.concatenate([level.clip(-WIDEST_LEVEL, WIDEST_LEVEL), shape], 1)
+
     def compiled(self, rng: np.random.Generator | None, lanes: int) -> tuple[None, Terms]:
         fitted, frame, equation = self.fitted, self.frame, self.fitted.equation
         blocks, kinds = [], frame.inputs.kinds
@@ -87,7 +106,7 @@ class GeneralProcess(Process):
                 half = rng.standard_normal((*mean.shape, -(-lanes // 2)))
                 errors = fitted.errors(name, correlation[None], half)[0]
                 if name == "variance":
-                    errors[:, 0] = errors[:, 0].clip(-WIDEST_LEVEL, WIDEST_LEVEL)
+                    errors = self._bounded(errors)
                 theta[..., ::2] += errors
                 theta[..., 1::2] -= errors[..., : lanes // 2]
                 if name == "drift":
@@ -117,4 +136,5 @@ class GeneralProcess(Process):
             memory=kinds.index(MEMORY_KINDS[0]) if frame.inputs.remembers else -1,
             known=frozen(self._known),
             elasticity=_ELASTICITY,
+            fleeting=frozen(self.character.decay.clip(0, 1)),
         )

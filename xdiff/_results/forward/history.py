@@ -13,6 +13,7 @@ import xarray as xr
 from xdiff._moments.memory import AT_REST
 from xdiff._paths import Paths
 from xdiff._paths.axis import as_index
+from xdiff._paths.dims import holds_dates, named_like_time
 from xdiff._paths.drivers import named_driver, read_driver
 from xdiff._paths.future import Cadence, cadence_of
 from xdiff._paths.stamps import dated_for, read_stamps
@@ -49,7 +50,12 @@ def with_two_times(model: Model, history: Any) -> tuple[Any, bool]:
     if not isinstance(history, xr.DataArray | xr.Dataset):
         return history, False
     time = model.about.reading["time_dim"]
-    if time in history.coords and not history[time].ndim:
+    if time not in (*history.dims, *history.coords):
+        coords = history.coords.variables
+        dated = [name for name, coord in coords.items() if coord.size == 1 and holds_dates(coord)]
+        time = next(iter(dated or filter(named_like_time, (*history.dims, *coords))), time)
+    if time in history.coords and history[time].size == 1 and time not in history.dims:
+        history = history.squeeze(history[time].dims)
         history = history.expand_dims(time)
     if history.sizes.get(time) != 1:
         return history, False

@@ -7,12 +7,14 @@ import numpy as np
 from scipy import special
 
 from xdiff._arrays import diagonal
+from xdiff._errors import CAUSES, Status
 from xdiff._methods.likelihood.moment_equations import apply
 from xdiff._moments import layout as L
-from xdiff._moments.blocks import Context
+from xdiff._moments.blocks import Block, Context
 from xdiff._moments.frame import Frame
 from xdiff._moments.increments import Increments
 from xdiff._moments.inputs import Inputs
+from xdiff._moments.sentinels import sentinels_in
 from xdiff._results.forward.fits import processes
 from xdiff._results.forward.law import Law, jump_mixture
 from xdiff._results.forward.observing import filtered
@@ -57,6 +59,7 @@ class Innovations:
         self.increments = found = Increments(context.block(arrays), plans, inputs, fits.shape[1])
         if not found.size:
             return
+        _refuse_sentinels(model, found.block, fits)
         known = np.unique(fits[fits >= 0])
         self._processes = dict(zip(known.tolist(), processes(model, known), strict=True))
         self.fit = fits.ravel()[found.fit]
@@ -175,6 +178,17 @@ class Innovations:
         weights, means, variances = jump_mixture(smooth, count, np.sqrt(left) * mean, left * square)
         misfit = (error - means) ** 2 / variances + np.log(2 * np.pi * variances)
         return special.logsumexp(weights - misfit / 2, 0)
+
+
+def _refuse_sentinels(model: Model, block: Block, fits: Array) -> None:
+    """Judge each series that has a fit as `fit` would, together with the range that was fitted."""
+    fitted = fits.max(1) >= 0
+    seen = model.flat["state_range"] if model.structure else model.flat["data_range"][:, None]
+    for values, ends in zip(block.values, seen[fits.max(1)[fitted]].swapaxes(0, 1), strict=False):
+        ordered = np.sort(np.c_[values.reshape(len(fits), -1)[fitted], ends])
+        found = np.fmax.reduce(sentinels_in(ordered, (~np.isnan(ordered)).sum(1)))
+        if not np.isnan(found):
+            raise ValueError(CAUSES[Status.UNDECLARED_SENTINEL].format(value=found))
 
 
 def _stacked(frames: list[Frame], inputs: Inputs) -> Frame:

@@ -17,7 +17,7 @@ def by_variable(
     if not model.several:
         array = xr.DataArray(values[0], coords, dims, about.name, model.state_attrs())
         return array.to_dataset() if dataset else array
-    labels = [each["name"] if each["label"] is None else each["label"] for each in about.variables]
+    labels = model.labels
     if about.variable_dim is not None and not dataset:
         dim = untaken("variable", {*dims, *coords})
         return xr.DataArray(values, coords, (dim, *dims)).assign_coords({dim: labels})

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xdiff._model_inputs import refuse_sentinels
 from xdiff._moments import layout as L
 from xdiff._moments import memory
 from xdiff._moments.blocks import (
@@ -121,18 +122,19 @@ def read(
 ) -> Reading:
     """Dimensions that the fit lacks are paths. ``drivers`` stand in for absent ones."""
     paths, order = _read_paths(model, data, by)
-    found = []
+    found = {}
     for name in (each.keyword for each in model.covariates if each.kind == "driver"):
         if name in paths.source.coords:
-            found.append(read_driver(named_driver(name, paths, None), paths))
+            found[name] = read_driver(named_driver(name, paths, None), paths)
         elif drivers is not None and name in drivers:
-            found.append(drivers[name](paths))
+            found[name] = drivers[name](paths)
         else:
             raise ValueError(
                 f"The fit has the driver {name!r}, and these data lack it. Add it as a variable, "
                 f"or as a coordinate: data.assign_coords({name}=...)."
             )
-    arrays = arrays_of(paths, found)
+    refuse_sentinels(found, paths)
+    arrays = arrays_of(paths, list(found.values()))
     arrays[: len(order)] = [arrays[k] for k in order]
     clocks = _clocks(model, paths)
     inputs = Inputs() if model.structure is None else replace(model.structure.inputs, clocks=clocks)

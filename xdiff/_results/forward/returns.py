@@ -1,8 +1,9 @@
 """`return_period`: the mean time between crossings of a level, in the record as it is sampled.
 
-It is the step over P(Yₜ ≤ level < Yₜ₊₁), which is counted in simulated observations. A rare level
-is reached by a *weighted ensemble*: now and then paths are split and culled,
-with their weights kept fair, so that each rung of a ladder up to the level holds as many.
+It is the mean step over P(Yₜ ≤ level < Yₜ₊₁), which is counted in simulated observations, at steps
+as uneven as the record's. A rare level is reached by a *weighted ensemble*: now and then paths are
+split and culled, with their weights kept fair, so that each rung of a ladder up to the level holds
+as many.
 """
 
 from dataclasses import replace
@@ -110,17 +111,23 @@ def _confined(model: Model) -> Array:
 
 
 def _chances(process: Process, level: float) -> Array:
-    """The chance of a crossing in a step, (ensemble, draw). It is away from the median."""
+    """The crossings in a usual step's time, (ensemble, draw). They are away from the median."""
     rng, running = np.random.default_rng(0), below(process.record)[0]
     median = np.interp(running[-1] / 2, running, process.record["bin_edges"][0])
     side, frame = (1.0 if level >= median else -1.0), process.frame
     lowest = (side * process.record["bin_edges"]).min()
-    stepper = Stepper(process, process.step, True, _DRAWS, rng)
+    # The rounds take the lengths of step in turn. One seed gives them the same parameters.
+    uneven = process.model.about.step_lengths
+    mean = float(process.record["dt"][0]) / process.step if uneven else 1.0
+    steppers = [
+        Stepper(process, length * mean * process.step, True, _DRAWS, np.random.default_rng(1))
+        for length in uneven or [1.0]
+    ]
 
-    steps = int(np.clip(_ROUND / max(process.character.decay[0], 1e-9), 1, _LONGEST_ROUND))
+    steps = int(np.clip(_ROUND / max(mean * process.character.decay[0], 1e-9), 1, _LONGEST_ROUND))
     rounds, turning = _ROUNDS, frame.pace[0] * frame.inputs.periodic
     if turning.any():  # Whole turns of the slowest cycle. Time holds its last value.
-        cycle = 1 / turning[turning > 0].min()
+        cycle = 1 / (mean * turning[turning > 0].min())
         steps = max(steps, int(min(cycle, _LONGEST_CYCLE) / rounds))
         rounds = round(np.ceil(rounds * steps / cycle) * cycle / steps)
     now = np.where(frame.inputs.periodic, 0.0, np.nan)
@@ -130,8 +137,10 @@ def _chances(process: Process, level: float) -> Array:
     states = process.draw_states(rng, count * _DRAWS, now).reshape(count, 1, _DRAWS)
     walkers = Walkers.at_rest(states, process.level(now) + process.scale * states).copy(slice(None))
     weights, crossed = np.full((2, _PATHS, _DRAWS), 1 / _PATHS), np.zeros((2, _DRAWS))
-    for k in range(_SETTLING + rounds):
-        inputs = now + turning * (k * steps + np.arange(steps + 1))[:, None]
+    turns = [steppers[k % len(steppers)] for k in range(_SETTLING + rounds)]
+    starts = steps * np.cumsum([0, *(each.length for each in turns)])
+    for k, stepper in enumerate(turns):
+        inputs = now + turning * (starts[k] + stepper.length * np.arange(steps + 1))[:, None]
         before = walkers.latest.copy()
         values = stepper.advance(walkers, np.tile(inputs, (count, 1, 1)), turning, rng)[:, :, 0]
         beyond = side * (np.concatenate([before, values], 1) - level) > 0
@@ -144,7 +153,7 @@ def _chances(process: Process, level: float) -> Array:
         picked = (parents + _PATHS * np.arange(2)[:, None, None]).reshape(count, _DRAWS)
         moved = (each[picked, 0, np.arange(_DRAWS)][:, None] for each in walkers.arrays)
         walkers = Walkers(*map(np.ascontiguousarray, moved))
-    return crossed / (rounds * steps)
+    return crossed / (starts[-1] - starts[_SETTLING])
 
 
 def _resampled(

@@ -16,7 +16,7 @@ from xdiff._paths.stamps import Scale
 from xdiff._paths.timing import Duration, Timing
 from xdiff._results.estimates import typical_dt
 from xdiff._results.forward import course
-from xdiff._results.forward.ensemble import LANES, Stepper, Walkers, run, wrap
+from xdiff._results.forward.ensemble import LANES, Stepper, Walkers, require_own_step, run, wrap
 from xdiff._results.forward.fits import processes
 from xdiff._results.forward.labels import by_variable
 from xdiff._results.forward.process import Process
@@ -182,6 +182,7 @@ def _fill(
         states = process.draw_states(np.random.default_rng(seed), count, inputs[0, 0])
         paths[..., 0] = level + scale * states
     walkers = Walkers.at_rest(((paths[..., 0] - level) / scale)[None], paths[None, ..., 0])
+    require_own_step(process, step)
     stepper = Stepper(process, step, observed, min(count, LANES), None)
     out = paths[None, ..., 1:].transpose(0, 3, 1, 2)
     run([stepper], np.zeros(out.shape[:2], np.int8), walkers, inputs, pace, [*seed, 1], out)

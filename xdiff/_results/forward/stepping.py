@@ -152,7 +152,7 @@ def _drift(step: Step, k: int, x: Array, b: Array) -> None:
 def _shock(step: Step, k: int, x: Array, move: Array) -> None:
     (d, lanes), scheme, work, shock = x.shape, step.scheme, step.work, step.shocks[k]
     s, total, gamma, rate = move, step.total, work.values, scheme.jumps[0]
-    variance_at(step.curves, step.terms, work, s)
+    variance_at(step.curves, step.terms, x, work, s)
     if d > 1:
         correlate(step.terms, shock, work)
     if rate > 0:
