@@ -265,3 +265,20 @@ def test_white_noise_surely_has_a_well_of_any_speed(n):
     assert point.relaxation_time_upper < 2
     assert linear.restoring_rate_lower > 0.5
     assert linear.restoring_rate_upper == np.inf
+
+
+def test_bands_of_speed_hold_the_doubt_on_faint_noise():
+    covered = []
+    for seed in range(10):
+        noise = 0.4 * np.random.default_rng(100 + seed).standard_normal(300)
+        results = xdiff.fit(labelled(ou(300, 0.5, seed) + noise, 0.5))
+        leaving, linear = results.mean_exit_time(-1, 1).interp(x=0), results.linearize()
+        point = results.fixed_points().isel(point=0)
+        covered.append(
+            [
+                leaving.lower < 1.445 < leaving.upper,
+                linear.restoring_rate_lower < 1 < linear.restoring_rate_upper,
+                point.relaxation_time_lower < 1 < point.relaxation_time_upper,
+            ]
+        )
+    assert (np.mean(covered, axis=0) >= 0.8).all()

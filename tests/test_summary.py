@@ -1,5 +1,7 @@
 """The summary of fits with covariates, several variables and families."""
 
+import re
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -65,3 +67,11 @@ def test_a_grid_with_an_empty_cell_and_a_saved_fit(tmp_path):
     assert "sigma2 season" in table_with(results, "probability")
     results.to_netcdf(tmp_path / "fit.nc")
     assert str(xdiff.open_results(tmp_path / "fit.nc").summary()) == str(results.summary())
+
+
+def test_the_interval_shows_the_digits_that_differ():
+    series = labelled(1e6 + ou(500))
+    low, high = re.search(r"Interval: +(\S+) to (\S+)", str(xdiff.fit(series).summary())).groups()
+    assert [float(low), float(high)] == pytest.approx(
+        [series.values.min(), series.values.max()], abs=0.1
+    )

@@ -171,3 +171,14 @@ def test_members_for_one_variable_say_so():
     assert (results.jumps.rate, results.averaged) == (0, False)
     assert results.params.sizes == results.bse.sizes
     assert results.aic < results.bic
+
+
+def test_a_linear_model_stands_for_its_data_by_their_normal_law():
+    results = oscillator().diffusion.fit(model="linear")
+    starts = results.simulate(2000, 1, rng=0).isel(time=0)
+    for name, own in oscillator().items():
+        chances = [0.05, 0.3, 0.7, 0.95]
+        assert abs(starts[name].quantile(chances) - own.quantile(chances)).max() < 0.35 * own.std()
+    counts = results.drift["count"]
+    near = (abs(counts["T"]) < oscillator()["T"].std()) & (abs(counts.h) < oscillator().h.std())
+    assert counts.where(near).sum() / counts.sum() == pytest.approx(0.47, abs=0.1)

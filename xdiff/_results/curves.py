@@ -4,11 +4,12 @@ from functools import partial
 
 import numpy as np
 
-from xdiff._arrays import interpolate
+from xdiff._arrays import interpolate, ramp
 from xdiff._bases import Basis
 from xdiff._families import NamedFamily
 from xdiff._methods.base import Method
 from xdiff._methods.design import design
+from xdiff._methods.records import TESTS
 from xdiff._methods.settings import Kernel, Likelihood, Ridge
 from xdiff._results.beyond import Expansion, extend
 from xdiff._results.model import in_threads, succeeded
@@ -16,7 +17,11 @@ from xdiff._types import Array
 
 #: A 95% band spans the 90% band of the estimate that has no prior on noise and averaging. That
 #: keeps its coverage near 90% when noise is just too faint to be found.
-_FREE_LEVEL = 1.645 / 1.96
+_Z90, _Z95 = 1.645, 1.96
+_FREE_LEVEL = _Z90 / _Z95
+#: That doubt counts for speeds as the lag-one autocorrelation rises between these. Values that
+#: forget within a step could be all noise, but the speed of what lies under them describes nothing.
+_PERSISTS = (0.15, 0.3)
 
 
 class Curve:
@@ -149,6 +154,26 @@ def variance_band(
     return np.minimum(lower, free[0] * np.exp(-excess)), np.maximum(
         upper, free[1] * np.exp(-excess)
     )
+
+
+def with_doubt_on_speed(records: Array, band: Array, power: int) -> Array:
+    """Widen the 95% band (3, fit, ...) of a rate (``power`` 1) or a time (−1) like that of σ².
+
+    Noise that was too faint to be found makes the whole process seem faster, and averaging slower.
+    """
+    if "free_excess" not in (records.dtype.names or ()):
+        return band
+    shape = (-1, *[1] * (band.ndim - 2))
+    share = ramp(records["statistic"][:, TESTS.index("memory")], *_PERSISTS).reshape(shape)
+    excess, doubt = (share * records[k].reshape(shape) for k in ("free_excess", "free_excess_std"))
+    value, bounds = band[0], []
+    with np.errstate(invalid="ignore"):  # A time may be infinite.
+        for bound, side, wider in ((band[1], -1, np.fmin), (band[2], 1, np.fmax)):
+            half = np.hypot(bound - value, value * np.expm1(side * _Z95 * doubt))
+            bounds.append(
+                wider(bound, (value + side * _FREE_LEVEL * half) * np.exp(-power * excess))
+            )
+    return np.array([value, *bounds])
 
 
 def jump_variance(records: Array, x: Array) -> Array:

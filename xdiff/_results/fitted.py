@@ -8,6 +8,7 @@ from xdiff._methods.likelihood.equation import Equation
 from xdiff._methods.likelihood.mixture import Mixture
 from xdiff._moments.frame import Frame
 from xdiff._results.covariance import square_root
+from xdiff._results.dynamics import normals
 from xdiff._results.model import Model
 from xdiff._types import Array
 
@@ -51,7 +52,7 @@ class Fitted:
             [records[f"{block}_terms_cov"] for block in blocks],
             records["frame_step"],
             means * np.append(model.about.shifts, 0.0)[list(inputs.owners)],
-            records["sample"],
+            _normal_cloud(records["sample"]) if inputs.crossed else records["sample"],
         )
 
     @property
@@ -59,9 +60,10 @@ class Fitted:
         """The unit of each standard state, (fit, variable)."""
         return self.frame.scale[:, : self.frame.inputs.variables]
 
-    def raw_states(self, v: Array) -> Array:
-        """The states (fit, point, variable) in the user's units, at standard inputs."""
-        d = self.frame.inputs.variables
+    @property
+    def states(self) -> Array:
+        """Those of the ``sample`` in the user's units, (fit, point, variable)."""
+        d, v = self.frame.inputs.variables, self.sample
         states = v[..., :d] + self.frame.mean(v)
         return self.frame.centre[:, None, :d] + self.state_scale[:, None] * states
 
@@ -98,3 +100,13 @@ class Fitted:
         return (b + self.frame.mean_rate(v)) * scale / step, (
             noise * scale[..., None] * (scale / step)[..., None, :]
         )
+
+
+def _normal_cloud(points: Array) -> Array:
+    """States (fit, point, variable) of the normal law with the mean and covariance of ``points``.
+
+    A linear model keeps only those moments of its data, as two points on each axis.
+    """
+    mean = points.mean(1, keepdims=True)
+    covariance = (points - mean).mT @ (points - mean) / points.shape[1]
+    return mean + (square_root(covariance)[0] @ normals(points.shape[-1])[:, 1:]).mT

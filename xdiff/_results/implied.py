@@ -13,7 +13,7 @@ import xarray as xr
 
 from xdiff._arrays import interpolate
 from xdiff._results import scope
-from xdiff._results.curves import jump_variance
+from xdiff._results.curves import jump_variance, with_doubt_on_speed
 from xdiff._results.dynamics import DRAWS, draws, fineness, in_batches, inner_mesh, mesh, narrowed
 from xdiff._results.estimates import own_range, report_axis, states_of, within
 from xdiff._results.model import Model
@@ -244,7 +244,7 @@ def _exit_time(
     for k in _jumping(records):
         value = markov.chain_exit_time(_jump_rates(records[k], process, k), exits[k])
         band[:, k] = _recentred(band[:, k], value)
-    band = interpolate(states, x, band)
+    band = with_doubt_on_speed(records, interpolate(states, x, band), -1)
     # On an open side the grid ends and the process does not. It may never come back.
     unbounded = ((process.pvalue > _TAIL) & ~exits).any(1, keepdims=True)
     band[2, unbounded & (band[2] > 0)] = np.inf

@@ -15,7 +15,7 @@ import xarray as xr
 from xdiff._arrays import diagonal, ratio
 from xdiff._methods.likelihood.mixture import Mixture
 from xdiff._results import surfaces
-from xdiff._results.curves import Curve
+from xdiff._results.curves import Curve, with_doubt_on_speed
 from xdiff._results.dynamics import DRAWS, in_batches, normals
 from xdiff._results.estimates import DESCRIBED, Z95, curve_of
 from xdiff._results.fitted import Fitted
@@ -104,7 +104,8 @@ def _of_curves(model: Model) -> Bands:
         kept = believed(records, rate, overall)
         # The bias comes from fitting the level to which paths return, which μx does not have.
         overall *= drift.family is None or drift.family.reverts
-        rates[:, fits] = _rate_band(records, rate, kept * stderr, kept * overall)
+        band = _rate_band(records, rate, kept * stderr, kept * overall)
+        rates[:, fits] = with_doubt_on_speed(records, band, 1)
         if "sigma2" in model.method.curves:
             curve = curve_of(model, "sigma2")
             value, stderr = _weighted(curve, records, x, share)
@@ -145,7 +146,8 @@ def _of_surfaces(points: Points) -> Bands:
             overall = _overall_stderr(fitted, mixture)
             if given.any():
                 stderr = np.hypot(_SMOOTHED * stderr, _UNSEEN * overall)
-            found |= _with_jacobian(_rate_band(some, -rate, stderr, overall))
+            rates = _rate_band(some, -rate, stderr, overall)
+            found |= _with_jacobian(with_doubt_on_speed(some, rates, 1))
         for name, band in found.items():
             band[:, ~known] = np.nan
             out[name][:, fits, part] = band.reshape(*band.shape[:3], *shapes[name])

@@ -99,6 +99,11 @@ class Model:
         return len(self.about.variables) > 1
 
     @property
+    def keeps_states(self) -> bool:
+        """Whether the fit knows more of where its data lay than their mean and covariance."""
+        return self.structure is None or not self.structure.inputs.crossed
+
+    @property
     def remembers(self) -> bool:
         return any(covariate.kind == "memory" for covariate in self.covariates)
 

@@ -127,7 +127,7 @@ def _counts(model: Model, axes: dict[int, xr.DataArray]) -> xr.Variable:
 
     d, good = len(model.names), succeeded(model.flat)
     records = model.flat[good]
-    states = Fitted.of(model, records).raw_states(records["sample"])
+    states = Fitted.of(model, records).states
     width = states.std(1, keepdims=True) * states.shape[1] ** (-1 / (d + 4)) + 1e-300
     operands: list[Any] = []
     for j in range(d):

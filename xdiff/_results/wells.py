@@ -8,7 +8,7 @@ import xarray as xr
 from xdiff._arrays import interpolate
 from xdiff._paths.units import level_units
 from xdiff._results import scope
-from xdiff._results.curves import below
+from xdiff._results.curves import below, with_doubt_on_speed
 from xdiff._results.dynamics import draws, in_batches, inner_mesh, narrowed
 from xdiff._results.estimates import own_range
 from xdiff._results.model import Model
@@ -179,7 +179,8 @@ def _relaxation(flat: Array, points: Points) -> tuple[Array, Array]:
     n_paths = n_paths * np.maximum(points.stderr / (points.line_stderr + 1e-300), 1) ** 2
     stable, rate = points.rate > 0, np.abs(points.rate)
     n_paths, step = np.where(stable, n_paths, np.inf), np.where(stable, step, 0)
-    slowest, fastest = rate_interval(rate, points.stderr, length, n_paths, step)
+    band = np.array([rate, *rate_interval(rate, points.stderr, length, n_paths, step)])
+    _, slowest, fastest = with_doubt_on_speed(flat[points.fit], band, 1)
     with np.errstate(divide="ignore"):
         shortest, longest = (1 / np.where(limit > 0, limit, 0.0) for limit in (fastest, slowest))
     return shortest, longest

@@ -30,7 +30,7 @@ class GeneralProcess(Process):
         self.fitted = Fitted.of(model, record)
         self.frame, self.step = self.fitted.frame, float(self.fitted.step[0])
         super().__init__(model, record)
-        self.sample = record["sample"][0]
+        self.sample = self.fitted.sample[0]
         self.shift = self.fitted.shift[0]
         #: The input of each variable's level of volatility, and its known range (2, variable).
         self._levels = np.flatnonzero(np.equal(self.frame.inputs.kinds, "level"))

@@ -112,17 +112,17 @@ def _confined(model: Model) -> Array:
 
 def _chances(process: Process, level: float) -> Array:
     """The crossings in a usual step's time, (ensemble, draw). They are away from the median."""
-    rng, running = np.random.default_rng(0), below(process.record)[0]
+    running = below(process.record)[0]
     median = np.interp(running[-1] / 2, running, process.record["bin_edges"][0])
     side, frame = (1.0 if level >= median else -1.0), process.frame
     lowest = (side * process.record["bin_edges"]).min()
     # The rounds take the lengths of step in turn. One seed gives them the same parameters.
     uneven = process.model.about.step_lengths
     mean = float(process.record["dt"][0]) / process.step if uneven else 1.0
-    steppers = [
-        Stepper(process, length * mean * process.step, True, _DRAWS, np.random.default_rng(1))
-        for length in uneven or [1.0]
-    ]
+    steppers = []
+    for length in uneven or [1.0]:
+        rng = np.random.default_rng(0)
+        steppers.append(Stepper(process, length * mean * process.step, True, _DRAWS, rng))
 
     steps = int(np.clip(_ROUND / max(mean * process.character.decay[0], 1e-9), 1, _LONGEST_ROUND))
     rounds, turning = _ROUNDS, frame.pace[0] * frame.inputs.periodic

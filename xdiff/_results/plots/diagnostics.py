@@ -100,12 +100,13 @@ def _show_marginal(model: Model, lines: list[Line], i: int, simulated: Array, ax
     for (record, style), values in zip(lines, simulated, strict=True):
         low, high = record["state_range"][0, i]
         if model.several:
-            data = Fitted.of(model, record).raw_states(record["sample"])[0, :, i]
+            data = Fitted.of(model, record).states[0, :, i]
             density, edges = np.histogram(data.clip(low, high), _BINS, (low, high), density=True)
         else:
             bins = Bins.of(model, record)
             density, edges = bins.density, bins.edges
-        _show_histogram(ax, density, edges, (record, style), len(lines) == 1)
+        if model.keeps_states:
+            _show_histogram(ax, density, edges, (record, style), len(lines) == 1)
         if not values.size:
             ax.plot([], [], " ", label=None if model.dims else " not simulated without the driver")
             continue

@@ -91,6 +91,8 @@ def _panel(model: Model, ax: Axes, ensemble: xr.DataArray, past: xr.DataArray | 
         seen, first = _series(model, past, ensemble), starts[chosen[-1]]
         since = first - _LOOK_BACK * (times[chosen[-1], -1] - first)
         seen = seen[(seen.index >= since) & (seen.index <= times[chosen[0], -1])]
+        if model.period is not None:  # Turns are counted from the first fan.
+            seen = _unwrapped(seen.dropna(), first, model.period)
         ax.plot(seen.index, seen.values, color="0.15", lw=1, label="observed", zorder=3)
     for k in chosen:
         x, values = times[k], ensemble.values[k]
@@ -107,6 +109,11 @@ def _panel(model: Model, ax: Axes, ensemble: xr.DataArray, past: xr.DataArray | 
         ax.set_xlabel({"O": "year", "m": "day"}.get(kind, "time"))
         ax.ticklabel_format(axis="x", useOffset=False)
     ax.margins(x=0.01)
+
+
+def _unwrapped(angles: pd.Series, start: Any, period: float) -> pd.Series:
+    turns = np.unwrap(angles.to_numpy(), period=period) - angles
+    return angles + turns - turns[turns.index <= start].tail(1).sum()
 
 
 def _fan(ax: Axes, x: Array, values: Array, labelled: bool) -> None:

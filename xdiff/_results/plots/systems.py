@@ -47,7 +47,7 @@ def system_panels(model: Model, lines: list[Line], scales: Scales) -> list[Calla
 
 def _states(model: Model, record: Array) -> Array:
     """States (point, variable) that stand for the data."""
-    return Fitted.of(model, record).raw_states(record["sample"])[0]
+    return Fitted.of(model, record).states[0]
 
 
 def _on_grid(model: Model, record: Array, name: str, axes: Array) -> tuple[Array, Array]:
@@ -64,7 +64,8 @@ def _on_grid(model: Model, record: Array, name: str, axes: Array) -> tuple[Array
 def _draw_flow(model: Model, line: Line, ax: Axes) -> None:
     record, data = line[0], _states(model, line[0])
     low, high = data.min(0), data.max(0)
-    ax.plot(*data.T, "o", color="0.78", markersize=2.5, zorder=0, label=" data")
+    if model.keeps_states:
+        ax.plot(*data.T, "o", color="0.78", markersize=2.5, zorder=0, label=" data")
     axes = np.linspace(low, high, _FLOW_POINTS).T
     b = np.ma.masked_invalid(_on_grid(model, record, "drift", axes)[1])
     speed = np.ma.sqrt(((b / (high - low)) ** 2).sum(-1))
@@ -75,6 +76,7 @@ def _draw_flow(model: Model, line: Line, ax: Axes) -> None:
     ax.plot([], [], color=COLOURS[0], label=" flow b")
 
     spacing = (high - low) / _ELLIPSES
+    limits = np.c_[low - spacing / 3, high + spacing / 3]
     axes = np.linspace(low + spacing / 2, high - spacing / 2, _ELLIPSES).T
     centres, noise = _on_grid(model, record, "sigma2", axes)
     known = np.isfinite(noise).all((2, 3))
@@ -88,7 +90,7 @@ def _draw_flow(model: Model, line: Line, ax: Axes) -> None:
     for k, (centre, outline) in enumerate(zip(centres, outlines, strict=True)):
         style: dict[str, Any] = {"fill": False, "color": COLOURS[1], "linewidth": 1.2, "zorder": 3}
         ax.add_patch(Polygon(centre + outline.T, label=None if k else label, **style))
-    ax.use_sticky_edges = False
+    ax.set(xlim=limits[0], ylim=limits[1])
     name_axes(ax, state_label(model, 0), state_label(model, 1))
     _title(ax, model, line)
 
