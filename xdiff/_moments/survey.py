@@ -31,6 +31,8 @@ from xdiff._types import Array
 #: The pilot has missed something if this many increments, and this share of them, lie where it
 #: is off by a deviation in the mean or by a factor of _OFF in the variance, or beyond its cells.
 _MANY, _SHARE, _OFF = 100, 1e-4, 4.0
+#: A pilot whose variance falls by this factor in a round gets another, up to so many in all.
+_SHRUNK, _MOST_ROUNDS = 1.3, 5
 #: A step that forgets more than this blurs the pilot at the state where it lands.
 _COARSE = 0.05
 #: With this share of the steps at rest, none is large or a spike.
@@ -160,12 +162,19 @@ def take_survey(sample: Block, inputs: Inputs, whole: bool, groups: int, timing:
         ordered = [np.sort(np.where(present & ~odd, states[0], np.nan).reshape(count, -1))]
         increments = Increments(sample, plans, inputs, groups)
     pilot = _first_pilot(increments, ordered[0], whole)
-    # The first round finds the pilot. The second finds it without the outliers, and screens.
-    for cap in (S.CUT, 1.0):
-        sums, judged = Sums.zero(pilot, count), copy(increments)
+    # The first round finds the pilot. The second finds it without the outliers, and screens. It is
+    # repeated for the fits in which so many of them had inflated the first that others hid.
+    for done in range(_MOST_ROUNDS):
+        sums, judged, under = Sums.zero(pilot, count), copy(increments), pilot
         judged.step = increments.step.copy()
-        found = sums.add(judged, pilot, _rules(pilot, S.CUT, 0.5))
-        pilot = pilot.refitted(sums.rows(pilot), under=pilot, cap=cap)
+        found = sums.add(judged, under, _rules(under, S.CUT, 0.5))
+        rows = sums.rows(under)
+        pilot = under.refitted(rows, under=under, cap=1.0 if done else S.CUT)
+        if done:
+            again = _has_shrunk(pilot, under, rows)
+            if not again.any() or done + 1 == _MOST_ROUNDS:
+                break
+            pilot = choose(again, pilot, under)
     screens = _screens(judged, found, _periods(pilot, plans["usual"].repeat(groups), scale))
     return Survey(
         plans,
@@ -178,6 +187,12 @@ def take_survey(sample: Block, inputs: Inputs, whole: bool, groups: int, timing:
         scale.tick if scale.dated else -1.0,
         (sums.sizes.sum() + np.count_nonzero(~present[plans["status"] == 0])) / present.size,
     )
+
+
+def _has_shrunk(new: Pilot, old: Pilot, rows: Rows) -> Array:
+    """(fit,): whether some variance is typically much smaller under the new pilot."""
+    change = np.log(old.rates(rows.inputs)[1] / new.rates(rows.inputs)[1])
+    return (rows.share(rows.count)[..., None] * change).sum(1).max(1) > np.log(_SHRUNK)
 
 
 def _set_status(plans: Array, ordered: list[Array]) -> Array:

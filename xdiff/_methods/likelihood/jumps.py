@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from xdiff._arrays import ramp, sum_by
+from xdiff._arrays import ramp, ratio, sum_by
 from xdiff._methods.base import Switch
 from xdiff._moments import layout as L
 from xdiff._moments.pilot import Pilot
@@ -33,7 +33,8 @@ _STRAY_LARGE, _STRAY_HUGE = (0.06, 2e-5), (0.01, 1e-7)
 #: Between these shares of the variance, large increments go from a trifle to jumps; and between
 #: these values of −log₁₀ p, from chance to jumps.
 _MATTERS, _SIGNIFICANT = (0.003, 0.01), (2, 3.5)
-#: The share of the jumps' variance that is always in doubt, and that which fat tails can add.
+#: The share that is always in doubt of the variance of jumps that are not huge, and the share of
+#: all jumps' variance that fat tails can add.
 _DOUBT, _DOUBT_OF_TAILS = 0.03, 0.7
 #: From one zone to the next, the log of the scale takes a normal step of the first size, or with
 #: the second weight an exponential one of the third.
@@ -110,8 +111,11 @@ class JumpLaw:
     def squares(self, rows: Rows, pilot: Pilot) -> Array:
         """The sum of the squared jumps in each row."""
         boost = np.take_along_axis(self.boost, _zones(rows, pilot), 1)
-        squares = rows.scatter[..., 0, 0] + rows.residual[..., 0] ** 2
-        return rows.count * self.set_aside(rows) * squares * boost
+        return rows.count * self.set_aside(rows) * _squares(rows) * boost
+
+
+def _squares(rows: Rows) -> Array:
+    return rows.scatter[..., 0, 0] + rows.residual[..., 0] ** 2
 
 
 def _zones(rows: Rows, pilot: Pilot) -> Array:
@@ -134,17 +138,19 @@ def find_jumps(rows: Rows, pilot: Pilot, sums: Sums, screens: Array, jumps: Swit
         weights[:, L.HUGE] = np.where(tiers[:, L.HUGE] > 0, matters, weights[:, L.LARGE])
 
     hidden, boost = np.ones((2, len(n), L.ZONES))
-    doubt = _DOUBT + _DOUBT_OF_TAILS * np.maximum(screens["doubt"], screens["trust"])[:, 0]
+    squares = sum_by(rows.tier, rows.count * _squares(rows), L.TIERS)
+    near = ratio(squares[:, L.LARGE], squares[:, L.LARGE :].sum(1))
+    doubt = _DOUBT * near + _DOUBT_OF_TAILS * np.maximum(screens["doubt"], screens["trust"])[:, 0]
     chance = (weights * tiers).sum(1) / n
     law = JumpLaw(weights, pvalue, chance, np.zeros(len(n)), hidden, boost, doubt)
     if weights[:, L.LARGE].any():
         exposure = sum_by(_zones(rows, pilot), rows.count, L.ZONES)
     for f in np.flatnonzero(weights[:, L.LARGE]):
-        ratio, of_core, of_jumps, law.mean[f] = _extrapolate(sums.sizes[f], exposure[f])
+        unseen, of_core, of_jumps, law.mean[f] = _extrapolate(sums.sizes[f], exposure[f])
         # Where the tails are fat anyway, only the jumps that stand out are counted.
         sure = weights[f, L.LARGE] * (1 - screens["doubt"][f, 0]) * (1 - screens["trust"][f, 0])
         hidden[f], boost[f] = of_core**sure, of_jumps**sure
-        law.chance[f] *= ratio**sure
+        law.chance[f] *= unseen**sure
     return law
 
 
