@@ -174,3 +174,22 @@ def test_a_grid_gets_one_warning_with_a_count():
     with pytest.warns(xdiff.ModelWarning, match="In 2 of 5 cells") as said:
         xdiff.fit(cells, averaged=False)
     assert len(said) == 1
+
+
+@pytest.mark.parametrize(("chance", "size"), [(0.002, 200), (0.03, 40)])
+def test_huge_or_crowded_jumps_leave_sigma2_sharp(chance, size):
+    rng = np.random.default_rng(0)
+    shocks = rng.normal(size=10_000) + (rng.random(10_000) < chance) * rng.normal(0, size, 10_000)
+    sigma2 = xdiff.fit(labelled(lfilter([0.1], [1, -0.99], shocks), 0.01), x="quantiles").sigma2
+    assert error(sigma2[10:-10], 1) < 0.06
+    assert sigma2.stderr.median() < 0.06
+
+
+def test_a_strong_cycle_that_is_left_out_gets_a_warning_and_a_sane_fit():
+    """It passes for means, which have up to twice the variance of their increments here."""
+    turn = np.arange(30_000) * np.pi / 6 + np.arange(4)[:, None]
+    values = np.cos(turn) + 0.2 * np.cos(2 * turn + 1) + 0.28 * ou(turn.shape, 0.22)
+    with pytest.warns(xdiff.ModelWarning, match="[Cc]ycle"):
+        sigma2 = xdiff.fit(labelled(values, 1).rename(path="cell"), x="quantiles").sigma2
+    over_realised = sigma2.values.mean(1) / np.mean(np.diff(values) ** 2)
+    assert ((over_realised > 0.8) & (over_realised < 2.4)).all()

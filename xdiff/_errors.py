@@ -58,6 +58,6 @@ CAUSES = {
     "determine all of its parameters. Try other starting values or fewer parameters, and compare "
     "with the free curves.",
     Status.NO_CONVERGENCE: "The likelihood does not converge: the data are far from any diffusion, "
-    "such as a cycle with hardly any noise, or a smooth track. Remove what is deterministic, fit "
+    "such as a cycle with hardly any noise, or a smooth track. Give a cycle as a covariate, fit "
     "a track's velocity, or for one variable without covariates use method='kernel'.",
 }

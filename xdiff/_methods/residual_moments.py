@@ -16,6 +16,9 @@ if TYPE_CHECKING:  # These load numba.
     from xdiff._moments.sums import Sums
     from xdiff._moments.survey import Survey
 
+#: Residuals with twice the lag-one autocorrelation of means are those of a cycle or a track.
+_SMOOTH = 0.5
+
 
 def weakest_memory(n: Array) -> Array:
     """The least lag-one autocorrelation that n increments can tell from none."""
@@ -64,6 +67,11 @@ class ResidualMoments:
             self.spent[..., None] * long_run * self.memory[..., None] ** np.arange(1, L.LAGS + 1)
         )
         return found
+
+    @property
+    def smooth(self) -> Array:
+        """(fit,): whether no diffusion is near the data, so that a model's shape is no guide."""
+        return self.autocorrelation[..., 1].max(1) > _SMOOTH
 
     @property
     def pairs(self) -> Array:

@@ -36,8 +36,8 @@ class Batch:
     dt: Array
     #: The number of unbroken runs of increments; infinite if groups take turns.
     runs: Array
-    #: Whether the values often rest on a bound, which no diffusion does.
-    resting: Array
+    #: Whether the values do what no diffusion does: rest on a bound, or follow a smooth course.
+    no_diffusion: Array
 
     @property
     def distortion(self) -> Distortion:

@@ -186,7 +186,7 @@ def observe(
     doubt = Doubt.none(len(x))
     if pilot.frame.inputs.period is None:
         shift[..., :d] = -centred @ _hidden_pull(distortion, spread, covariance).mT
-    if pilot.frame.inputs.plain and (at := excess.marked).any():
+    if pilot.frame.inputs.plain and (at := excess.marked & ~moments.smooth).any():
         values = Values.of(*take((rows, pilot), at))
         error = values.error(distortion.noise[at], distortion.smoothing[at])
         moved = values.shift(error)

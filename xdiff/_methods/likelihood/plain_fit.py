@@ -47,7 +47,7 @@ def is_memoryless(batch: Batch) -> Array:
 
 def is_linearised(batch: Batch) -> Array:
     """Whether the chain is of no use, so that the step is corrected as in a linear model."""
-    return is_memoryless(batch) | batch.resting
+    return is_memoryless(batch) | batch.no_diffusion
 
 
 def state_axis(batch: Batch, x: Array, ends: Array, knots: int) -> Axis:
@@ -114,7 +114,7 @@ def fit_plain(
     # Where no diffusion matches the increments, the step is corrected as in a linear model.
     linear = np.full(len(records), finite_step and not exact)
     if exact and (lost := ~(misfit[:, 0] < np.inf) | is_short(misfit[:, 0], problem.nobs)).any():
-        plainer = _solve(*take((batch, replace(problem, exact=False), start), lost))
+        plainer = _solve(*take((batch, _as_linear(problem), start), lost))
         second = put(lost, plainer, (posterior, tests, misfit))
         linear = lost & (second[2][:, 0] < misfit[:, 0] / 2)
         posterior, tests = choose(linear, second[:2], (posterior, tests))
@@ -137,7 +137,7 @@ def fit_plain(
     s, b = finish_curves(records, batch, request, problem.layout.nodes, posterior, sizes)
     working = problem.working(s, b)
     if linear.any() and exact:
-        working = choose(linear, replace(problem, exact=False).working(s, b), working)
+        working = choose(linear, _as_linear(problem).working(s, b), working)
     describe_checks(records, batch, working)
     records["llf"] = working.log_likelihood(batch.rows, batch.distortion, batch.jumps, size)
     curves = partial(interpolate, nodes=problem.layout.nodes, values=np.array([s, b]))
@@ -156,6 +156,12 @@ def _observation_doubts(batch: Batch, problem: PlainProblem, fitted: NodePosteri
     if (layout.doubt < 0).any():
         doubts.append(left_over(layout.nodes, layout.doubt, s, b, layout.fastest(b)))
     return doubts
+
+
+def _as_linear(problem: PlainProblem) -> PlainProblem:
+    """The problem with the step, noise and averaging all corrected as in a linear model."""
+    layout = replace(problem.layout, doubt=0 * problem.layout.doubt)
+    return replace(problem, exact=False, layout=layout)
 
 
 def _balanced(problem: PlainProblem, weight: Array) -> PlainProblem:

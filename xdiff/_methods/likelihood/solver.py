@@ -143,7 +143,7 @@ class LikelihoodSolver(Solver):
         """The excess as in a linear model, and if there is any, again for the model at hand."""
         of_others = evidence - self._of_mixtures(survey)
         excess = self._evidence(survey, moments).posterior(of_others)
-        at = sound & excess.marked
+        at = sound & excess.marked & ~moments.smooth
         if self.catalogue is not None or survey.groups > 1 or not at.any():
             return moments, excess
         shape = lag_one_bend(*take((rows, survey.pilot, moments, excess), at))
@@ -183,7 +183,7 @@ class LikelihoodSolver(Solver):
                 *ranges,
                 plans["dt"][:, None],
                 runs[at],
-                survey.resting[at, 0],
+                survey.resting[at, 0] | moments.smooth[at],
             )
             part = records[at]
             part["n_wild"], part["n_stuck"] = sums.counts[at, L.SPIKES], sums.counts[at, L.STUCK]
