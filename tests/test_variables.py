@@ -182,3 +182,16 @@ def test_a_linear_model_stands_for_its_data_by_their_normal_law():
     counts = results.drift["count"]
     near = (abs(counts["T"]) < oscillator()["T"].std()) & (abs(counts.h) < oscillator().h.std())
     assert counts.where(near).sum() / counts.sum() == pytest.approx(0.47, abs=0.1)
+
+
+@pytest.mark.parametrize("model", [None, "linear"])
+def test_an_oscillator_at_uneven_steps(model):
+    """dZ = (3i − 0.3) Z dt + dW, for complex Z. A mean step turns it by a radian."""
+    rng, z = np.random.default_rng(0), [0j]
+    steps = rng.exponential(1 / 3, 6000)
+    for step, shock in zip(steps, rng.standard_normal((6000, 2)) @ [1, 1j], strict=True):
+        z.append(z[-1] * np.exp((3j - 0.3) * step) + shock * np.sqrt(-np.expm1(-0.6 * step) / 0.6))
+    data = xr.DataArray([np.real(z), np.imag(z)], {"time": np.r_[0, steps.cumsum()]}, ("v", "time"))
+    found = xdiff.fit(data, variable_dim="v", model=model).linearize()
+    np.testing.assert_allclose(found.sigma2, np.eye(2), atol=0.08)
+    np.testing.assert_allclose(found.restoring_rate, 0.3, rtol=0.15)

@@ -51,14 +51,18 @@ def find_outliers(increments: Increments, found: Residuals, rules: Array) -> Out
         return Outliers(marks, at, at, np.zeros(0), np.zeros(0), at)
     fit = increments.fit_at(at)
     cut, trust, coarse = rules[fit, variable].T
-    sizes = _Neighbours(increments, found, index).sizes()
+    sizes = _Neighbours(increments, found, index).sizes(r)
     both, spell = _variance(sizes.reshape(len(at), -1)), _variance(sizes).max(1)
     local = np.where(spell > _SPELL, spell, 1 + trust * np.maximum(both - 1, 0))
-    size = np.abs(r.take(index) * precision.take(index)) / np.sqrt(local)
+    z = np.abs(r.take(index) * precision.take(index))
+    size, glitch = z / np.sqrt(local), z > _GLITCH
+    if glitch.any():
+        glitch[glitch] = _Neighbours(increments, found, index[glitch]).dwarfed()
+        glitch |= size > _GLITCH
 
     large, spikes = size > cut, at[:0]
-    if (wild := size > _SPIKE).any():
-        spikes = _Neighbours(increments, found, index[wild]).spikes(size[wild] > _GLITCH)
+    if (wild := glitch | (size > _SPIKE)).any():
+        spikes = _Neighbours(increments, found, index[wild]).spikes(glitch[wild])
         large &= ~np.isin(at, spikes)
 
     # A diffusion may take a long step into states where it is more volatile.
@@ -103,18 +107,29 @@ class _Neighbours:
         sudden = self._moved(offset, offset) > _SUDDEN * size
         return self._in_path(offset) & (left < _UNDONE * size) & sudden
 
-    def sizes(self) -> Array:
-        """Their |z|, or ∞ for none. Bad values must not pass for a spell. So likely spikes are left
-        out, and a move from a far state is not wild merely for resisting the pull back."""
-        near, found = self.index[:, None, None] + _AROUND, self.found
-        precision = found.precision.take(near, mode="clip")
-        z, steps = np.abs(found.r.take(near, mode="clip") * precision), self.increments.step
+    def sizes(self, changes: Array) -> Array:
+        """Their residuals or moves, in the pilot's deviations.
+
+        Gaps are ∞, and so are likely spikes, as a crowd of them is no spell.
+        """
+        near, steps = self.index[:, None, None] + _AROUND, self.increments.step
+        z = np.abs(changes.take(near, mode="clip") * self.found.precision.take(near, mode="clip"))
         used = self._in_path(_AROUND) & (steps.take(self.at + _AROUND, mode="clip") > 0)
         if (wild := used & (z > _SPIKE)).any():
-            their = _Neighbours(self.increments, found, near[wild])
-            z[wild] = np.minimum(z[wild], their._moved(0, 0).ravel() * precision[wild])
+            their = _Neighbours(self.increments, self.found, near[wild])
             used[wild] = ~their._undoes(_AROUND[:, :1]).any((1, 2))
         return np.where(used, z, np.inf)
+
+    def dwarfed(self) -> Array:
+        """Whether the moves on both sides are dwarfed by the increment's.
+
+        Residuals would not tell: bad values in a row resist the pull back, and seem a spell.
+        """
+        moves, precision = self.found.moves, self.found.precision
+        around = _variance(self.sizes(moves)).max(1).clip(1)
+        return np.abs(moves.take(self.index)) * precision.take(self.index) > _GLITCH * np.sqrt(
+            around
+        )
 
     def spikes(self, glitch: Array) -> Array:
         """All from each increment to the nearest move that takes it back, later ones first."""

@@ -172,6 +172,8 @@ def take_survey(sample: Block, inputs: Inputs, whole: bool, groups: int, timing:
         pilot = under.refitted(rows, under=under, cap=1.0 if done else S.CUT)
         if done:
             again = _has_shrunk(pilot, under, rows)
+            if again.any():  # Among rests all moves are large, and it would shrink without end.
+                again &= _still_share(judged, found) < _RESTING
             if not again.any() or done + 1 == _MOST_ROUNDS:
                 break
             pilot = choose(again, pilot, under)
@@ -193,6 +195,13 @@ def _has_shrunk(new: Pilot, old: Pilot, rows: Rows) -> Array:
     """(fit,): whether some variance is typically much smaller under the new pilot."""
     change = np.log(old.rates(rows.inputs)[1] / new.rates(rows.inputs)[1])
     return (rows.share(rows.count)[..., None] * change).sum(1).max(1) > np.log(_SHRUNK)
+
+
+def _still_share(sample: Increments, found: Residuals) -> Array:
+    """(fit,): the share of the steps in which some variable does not move."""
+    used, fits = sample.step > 0, len(sample.plans) * sample.groups
+    still = used & (found.moves == 0).any(0)
+    return ratio(np.bincount(sample.fit, still, fits), np.bincount(sample.fit, used, fits))
 
 
 def _set_status(plans: Array, ordered: list[Array]) -> Array:

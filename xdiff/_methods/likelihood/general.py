@@ -14,7 +14,7 @@ from xdiff._arrays import SHARED, diagonal, ratio
 from xdiff._methods.likelihood.averaging import Posterior, System, Terms, average
 from xdiff._methods.likelihood.curves import LINKS, LONGEST_STEP
 from xdiff._methods.likelihood.equation import Equation, correlation, log_variance, predictor
-from xdiff._methods.likelihood.moment_equations import advance, apply, euler, sandwich
+from xdiff._methods.likelihood.moment_equations import Step, advance, apply, euler, sandwich
 from xdiff._methods.likelihood.newton import finite
 from xdiff._methods.likelihood.observation import Observed
 from xdiff._methods.likelihood.working import Working
@@ -22,6 +22,8 @@ from xdiff._types import Array
 
 #: One step may change the drift by this many standard deviations of the state in a usual step.
 _LONGEST_DRIFT = 1.5
+#: Steps whose lengths have less variance than this differ only by rounding.
+_EVEN = 1e-9
 #: The variance of a correlation's residual is at least this share of (1 − ρ²)², its value in a
 #: normal sample.
 _LEAST_NOISE = 0.1
@@ -89,6 +91,22 @@ class GeneralProblem:
     def linearise(self, theta: list[Array]) -> list[System]:
         return [regression.system() for regression in self.compare(theta)[0]]
 
+    def _errors(self, step: Step, following: Array) -> tuple[Array, Array]:
+        """As `Observed.errors`, for rows that pool steps whose lengths have the variance v.
+
+        The mean move m gains v m″ / 2. The residuals are from a pilot with a steady rate p, so
+        they gain the covariance v (m′ − p) (m′ − p)ᵀ, which is large where the state turns.
+        """
+        rows = self.observed.rows
+        v = (rows.step * (rows.length - rows.step))[..., None]
+        if v.max() < _EVEN:
+            return self.observed.errors(step.mean, following)
+        error, square = self.observed.errors(step.mean + v * step.bend / 2, following)
+        apart = np.sqrt(v.clip(0)) * (
+            step.rate - (rows.mean - rows.residual) / rows.step[..., None]
+        )
+        return error, square - apart[..., None] * apart[..., None, :]
+
     def compare(self, theta: list[Array]) -> tuple[list[Regression], Working]:
         observed, equation, rows = self.observed, self.equation, self.observed.rows
         v, length, course = rows.inputs, rows.step, (self.pace, self.substeps)
@@ -112,7 +130,7 @@ class GeneralProblem:
             following = (second.mean - step.mean) / pause[..., None]
             designs[0] = (1 - weight) * designs[0] + weight * design_along("drift", second.path)
             gain = (1 - weight[..., None]) * gain + weight[..., None] * step.propagator @ gain
-        error, square = observed.errors(step.mean, following)
+        error, square = self._errors(step, following)
         V = observed.variance(step.covariance, step.propagator)
         undo, back = _inverse(gain), _inverse(step.gain) * np.sqrt(length)[..., None, None]
         eta = [design @ own.mT for design, own in zip(designs, theta, strict=True)]

@@ -40,6 +40,9 @@ class Step(NamedTuple):
     path: list[Array]
     #: 1, or less where the step is too long for its substeps.
     reliability: Array
+    #: The first and the second derivative of the mean by the length of the step.
+    rate: Array
+    bend: Array
 
 
 def _times(a: Array, b: Array) -> Array:
@@ -67,7 +70,9 @@ def euler(
     propagator, gain = np.split(expm(joint)[:, None, :d] + 0 * span, 2, -1)
     noise = sandwich(gain, assemble(s, equation.correlations(functions, theta)))
     mean, sure = apply(gain * span, b), np.ones(length.shape)
-    return Step(mean, noise * span, gain * span, propagator, [functions], sure)
+    return Step(
+        mean, noise * span, gain * span, propagator, [functions], sure, apply(gain, b), 0 * b
+    )
 
 
 def advance(
@@ -134,7 +139,7 @@ def advance(
             gained = _skewing(H, V, noise, growth) * h[..., None, None]
             K = _carried(halfway, gained if K is None else gained + _carried(halfway, K))
             K = (K + np.moveaxis(K, -1, -3) + np.moveaxis(K, -3, -1)) / 3
-    return Step(m, V, gain, propagator, path, reliability)
+    return Step(m, V, gain, propagator, path, reliability, b, apply(A, b))
 
 
 def _variances(equation: Equation, spread: Spread, theta: Array, V: Array) -> tuple[Array, Array]:

@@ -309,6 +309,8 @@ def _by_step(rows: Rows, squares: Array, count: Array, distortion: Distortion) -
         blur = _BLUR + _COARSE_BLUR * np.minimum(decay[:, 0], 1)
         information = (n * x * x).sum(1) / 2 + 1e-9
         delta, error = (n * x * logs).sum(1) / 2 / information, 3 / information + blur**2
+        if squares.shape[-1] > 1:  # Variables that drive each other gain it faster anyway.
+            delta = delta.clip(max=0)
         log_ratio = (
             delta**2 / error * _SLAB**2 / (error + _SLAB**2) - np.log1p(_SLAB**2 / error)
         ) / 2
