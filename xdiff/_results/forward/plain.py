@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from xdiff._arrays import locate
 from xdiff._jit import frozen
 from xdiff._methods.likelihood.chain import cumulants
 from xdiff._methods.likelihood.plain import LEAST_VARIANCE
@@ -54,7 +55,10 @@ class PlainProcess(Process):
         mean, variance = found[:, 0] / times[:, None], found[:, 1] / times[:, None]
         rates = (mean, np.maximum(variance, LEAST_VARIANCE * self.s), np.gradient(mean, x, axis=1))
         if even:
-            mean, variance, slope = (np.interp(states, x, rate[0]) * length for rate in rates)
+            (left,), (along,) = locate(x[None], states[None])
+            mean, variance, slope = (
+                (rate.take(left) + along * np.diff(rate).take(left)) * length for rate in rates
+            )
         else:
             from scipy.interpolate import interpn
 
