@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 #: The metadata of a dataclass field that all fits share.
 SHARED = {"shared": True}
+#: The golden ratio's fractional part, whose multiples spread evenly without a pattern.
+GOLDEN = 0.6180339887498949
 
 
 def map_arrays(function: Callable[..., Array], first: Any, *others: Any) -> Any:

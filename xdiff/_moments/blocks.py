@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from xdiff._moments.layout import FILL
+from xdiff._arrays import GOLDEN
 from xdiff._paths import Paths
 from xdiff._paths.timing import Timing
+from xdiff._paths.values import FLOAT_FILL
 from xdiff._types import Array
 
 Box = tuple[slice, ...]
@@ -22,7 +23,6 @@ _BLOCK = 1 << 18
 _LEAST_BLOCK = 4096
 #: A series is surveyed whole up to this size; beyond it, by a sample.
 _WHOLE, _SAMPLE, _STRETCHES = 1 << 17, 1 << 15, 32
-_GOLDEN = 0.6180339887498949
 
 
 @dataclass(frozen=True)
@@ -89,9 +89,11 @@ class Context:
                 array = np.where(np.abs(array - fill[0]) < fill[1], np.nan, array)
             values.append(array.reshape(math.prod(shape[: self.cell_axes]), -1, shape[-1]))
         block = Block(tuple(values), ticks, self._flat(self.labels, shape), self.first_tick)
-        if np.all(block.ranges < FILL) or not any((each == FILL).any() for each in values):
+        if np.all(block.ranges < FLOAT_FILL) or not any(
+            (each == FLOAT_FILL).any() for each in values
+        ):
             return block
-        return replace(block, values=tuple(np.where(v == FILL, np.nan, v) for v in values))
+        return replace(block, values=tuple(np.where(v == FLOAT_FILL, np.nan, v) for v in values))
 
     def _flat(self, array: Array | None, shape: tuple[int, ...]) -> Array | None:
         """As (series or 1, paths or 1, time), spread out only where it varies."""
@@ -173,7 +175,7 @@ def sample_positions(shape: tuple[int, ...], series: int, boost: int) -> tuple[A
         path = rank // cluster * paths // -(-count // cluster) + rank % cluster
     else:
         path = rank * paths // count
-    start = (rank * _GOLDEN % 1 * (length - stretch)).astype(int)
+    start = (rank * GOLDEN % 1 * (length - stretch)).astype(int)
     which = np.unravel_index(path, shape[:-1]) if shape[:-1] else ()
     return (*(axis[:, None] for axis in which), start[:, None] + np.arange(stretch))
 

@@ -7,9 +7,6 @@ group of a series. An increment d starts at state x and lasts Δ, in units of th
 
 import numpy as np
 
-#: netCDF's default fill value for floats.
-FILL = 9.969209968386869e36
-
 #: What the survey decides for a series.
 PLAN = np.dtype(
     [

@@ -127,9 +127,8 @@ class _Neighbours:
         """
         moves, precision = self.found.moves, self.found.precision
         around = _variance(self.sizes(moves)).max(1).clip(1)
-        return np.abs(moves.take(self.index)) * precision.take(self.index) > _GLITCH * np.sqrt(
-            around
-        )
+        own = np.abs(moves.take(self.index)) * precision.take(self.index)
+        return own > _GLITCH * np.sqrt(around)
 
     def spikes(self, glitch: Array) -> Array:
         """All from each increment to the nearest move that takes it back, later ones first."""

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from xdiff._arrays import choose, diagonal, put, ratio, take
+from xdiff._arrays import GOLDEN, choose, diagonal, put, ratio, take
 from xdiff._errors import Status
 from xdiff._methods.base import Request
 from xdiff._methods.likelihood.averaging import Posterior, System, average
@@ -26,8 +26,6 @@ from xdiff._methods.structure import Structure
 from xdiff._moments.frame import Frame, mean_owners
 from xdiff._types import Array
 
-#: The golden ratio's fractional part, whose multiples spread evenly without a pattern.
-_GOLDEN = 0.6180339887498949
 #: The curves of one variable with covariates are like splines of so many intervals. Those of an
 #: angle go all the way round.
 _KNOTS, _KNOTS_OF_ANGLE = 12, 24
@@ -217,7 +215,7 @@ def _sample(batch: Batch, size: int) -> Array:
     """Standard inputs (fit, size, input) that stand for the data's: rows picked by their count."""
     rows = batch.observed.rows
     running = np.cumsum(rows.share(rows.count), 1)
-    marks = (np.arange(size) + (np.arange(size) * _GOLDEN + 0.5) % 1) / size
+    marks = (np.arange(size) + (np.arange(size) * GOLDEN + 0.5) % 1) / size
     picked = np.array([np.searchsorted(own[:-1], marks) for own in running])
     return np.take_along_axis(rows.inputs, picked[..., None], 1)
 

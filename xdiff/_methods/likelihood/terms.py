@@ -102,10 +102,8 @@ def _orders(kind: str, count: int) -> Array:
 class _Builder:
     def __init__(self, inputs: Inputs, size: int, block: str) -> None:
         self.inputs, self.block, self.d = inputs, block, inputs.variables
-        self.few, self.tier = (
-            self.d <= FEW_VARIABLES,
-            int(np.searchsorted(_SIZES, size, side="right")),
-        )
+        self.few = self.d <= FEW_VARIABLES
+        self.tier = int(np.searchsorted(_SIZES, size, side="right"))
 
     def count(self, j: int) -> int:
         kind = self.inputs.kinds[j]
